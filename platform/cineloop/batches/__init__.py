@@ -1,0 +1,1 @@
+"""Tensors only: the pool on the device, samplers and batch augmentation."""

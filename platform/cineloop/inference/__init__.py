@@ -1,0 +1,1 @@
+"""A saved model with its preprocessing, and how to run it."""

@@ -1,0 +1,1 @@
+"""Synthetic hearts, written in the real layouts."""

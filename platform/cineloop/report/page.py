@@ -1,0 +1,45 @@
+"""Self-contained HTML pages."""
+
+import base64
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_templates = Environment(
+    loader=PackageLoader("cineloop.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+)
+
+
+def write_page(path: Path, template: str, /, **values: object) -> Path:
+    """Fill a file of `templates/`. Each extends `page.html`, which needs a `title`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(_templates.get_template(template).render(values), encoding="utf-8")
+    return path
+
+
+def data_uri(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def picture_uri(pixels: np.ndarray) -> str:
+    """Grey (height, width) or RGB (height, width, 3) uint8 pixels, for an `<img>`."""
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=90)
+    return data_uri(buffer.getvalue(), "image/jpeg")
+
+
+def figure_png(figure: "Figure") -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=110)
+    return buffer.getvalue()
+
+
+def figure_uri(figure: "Figure") -> str:
+    return data_uri(figure_png(figure), "image/png")

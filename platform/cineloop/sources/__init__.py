@@ -1,0 +1,1 @@
+"""The outside world to records: one file a format, one a layout."""

@@ -1,0 +1,1 @@
+"""The one loop, with its schedules, averaging and checkpoints."""

@@ -1,0 +1,1 @@
+"""One function a command, joining the layers below."""
