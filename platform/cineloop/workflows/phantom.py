@@ -1,0 +1,60 @@
+"""`cineloop phantom`: synthetic data in a public data set's layout."""
+
+import json
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal
+
+from cineloop.errors import InputError
+from cineloop.phantoms.tmed2 import MOST_PATIENTS, write_tmed2
+from cineloop.workflows.result import Result
+
+MARKER = "PHANTOM.json"
+DEFAULT_PATIENTS = {"tmed2": 100, "echocp": 30}
+
+
+class Phantom(Result, frozen=True):
+    out: Path
+    files: int
+
+    def summary(self) -> str:
+        return f"Wrote {self.files:,} synthetic files to {self.out}"
+
+
+def phantom(
+    out: Path | str, /, *, layout: Literal["tmed2", "echocp"] = "tmed2", patients: int | None = None, seed: int = 0
+) -> Phantom:
+    """Write synthetic data in a public data set's own layout.
+
+    Args:
+        out: A new or empty folder.
+        layout: Stills with views and stenosis grades (tmed2), or bubble studies with masks (echocp).
+        patients: How many to draw: by default 100 for tmed2 and 30 for echocp.
+        seed: The same seed draws the same patients, and another seed other patients.
+    """
+    out = Path(out).expanduser().resolve()
+    if layout not in DEFAULT_PATIENTS:
+        raise InputError(f"There is no phantom of the layout {layout!r}. Choose tmed2 or echocp.")
+    patients = DEFAULT_PATIENTS[layout] if patients is None else patients
+    if not 1 <= patients <= MOST_PATIENTS or seed < 0:
+        raise InputError(f"--patients must be from 1 to {MOST_PATIENTS:,}, and --seed 0 or more.")
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        occupied = any(out.iterdir())
+    except OSError as error:
+        raise InputError(f"Cannot write to {out}: {error.strerror}. Choose a new or empty folder.") from error
+    if occupied:
+        raise InputError(f"{out} already holds files, which are left as they are. Choose a new or empty folder.")
+
+    # Drawn aside and then moved, so that an interrupted run leaves nothing that looks like a whole data set.
+    with TemporaryDirectory(dir=out, prefix=".drawing-") as draft:
+        if layout == "tmed2":
+            write_tmed2(Path(draft), patients, seed)
+        else:
+            from cineloop.phantoms.echocp import write_echocp
+
+            write_echocp(Path(draft), patients, seed)
+        (out / MARKER).write_text(json.dumps({"layout": layout, "patients": patients, "seed": seed}) + "\n")
+        for entry in Path(draft).iterdir():
+            entry.rename(out / entry.name)
+    return Phantom(out=out, files=sum(path.is_file() for path in out.rglob("*")))
