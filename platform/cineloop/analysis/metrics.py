@@ -1,0 +1,36 @@
+"""Classification metrics, where a label may allow several classes, as TMED-2's super-class does."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cineloop.analysis.intervals import Scores, mean_of_defined, ratio
+
+NO_ANSWER = -1
+
+
+def confusion(truth: np.ndarray, predicted: np.ndarray, labels: int, classes: int) -> np.ndarray:
+    """Counts, (labels, classes), from indices. Rows with NO_ANSWER are in no column."""
+    answered = predicted != NO_ANSWER
+    cells = truth[answered] * classes + predicted[answered]
+    return np.bincount(cells, minlength=labels * classes).reshape(labels, classes)
+
+
+def balanced_accuracy(right: np.ndarray, total: np.ndarray) -> np.ndarray:
+    """The mean recall of the labels that occur, from counts by label, (..., labels)."""
+    return mean_of_defined(ratio(right, total))
+
+
+def classification_scores(patient: np.ndarray, truth: np.ndarray, correct: np.ndarray, labels: Sequence[str]) -> Scores:
+    """`balanced_accuracy`, `accuracy` and `recall/LABEL`. `truth` indexes `labels`; all arrays are (rows,)."""
+    has_label = np.eye(len(labels))[truth]
+
+    def metrics(sums: np.ndarray) -> dict[str, np.ndarray]:
+        right, total = sums[:, 0], sums[:, 1]
+        return {
+            "balanced_accuracy": balanced_accuracy(right, total),
+            "accuracy": ratio(right.sum(1), total.sum(1)),
+            **{f"recall/{label}": ratio(right[:, index], total[:, index]) for index, label in enumerate(labels)},
+        }
+
+    return Scores.of_tallies(patient, np.stack([has_label * correct[:, None], has_label], axis=1), metrics)

@@ -1,0 +1,121 @@
+"""The `cineloop` program. A command's flags and help come from its function's signature and docstring."""
+
+import errno
+import inspect
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, get_type_hints
+
+import cineloop
+from cineloop.errors import CineloopError, InputError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+INTERRUPTED = 130
+WRONG_PATH = {errno.ENOENT, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG}
+
+
+def main(words: Sequence[str] | None = None) -> NoReturn:
+    words = list(sys.argv[1:] if words is None else words)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a stopped job cleans up as on Ctrl-C
+    try:
+        sys.exit(_run(words))
+    except CineloopError as error:
+        _fail(str(error), error.exit_status)
+    except OSError as error:
+        if error.errno in WRONG_PATH:
+            _fail(f"{error.filename}: {error.strerror}. Check the path, or give another.", InputError.exit_status)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            _fail(f"{error}. Free some space and run the command again.", CineloopError.exit_status)
+        raise
+    except KeyboardInterrupt as interrupt:
+        print("\n".join(["Stopped.", *getattr(interrupt, "__notes__", [])]), file=sys.stderr)
+        sys.exit(INTERRUPTED)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(status)
+
+
+def _run(words: list[str]) -> int:
+    name, *flags = words or ["--help"]
+    if name in ("-h", "--help"):
+        print(_overview())
+        return 0
+    if name == "--version":
+        from importlib.metadata import version
+
+        print(version("cineloop"))
+        return 0
+    if name not in cineloop.COMMANDS:
+        raise InputError(f"There is no command {name!r}. Choose from {', '.join(cineloop.COMMANDS)}.")
+    command = getattr(cineloop, name)
+    arguments, options = _parse(command, flags)
+    as_json = options.pop("json")
+    with redirect_stdout(sys.stderr):  # whatever a library prints must not spoil the JSON
+        result = command(*arguments, **options)
+    print(result.model_dump_json() if as_json else result.summary())
+    return result.exit_status
+
+
+def _overview() -> str:
+    commands = "\n".join(f"  {name:<10} {summary}" for name, summary in cineloop.COMMANDS.items())
+    return (
+        "usage: cineloop COMMAND [--help] [--json] ...\n\n"
+        f"{inspect.cleandoc(cineloop.__doc__).splitlines()[0]}\nFor research, not patient care.\n\n{commands}"
+    )
+
+
+def _parse(command: Callable[..., Any], flags: list[str]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A command that takes `**settings` names their model through `default_settings(flags)` in its module."""
+    import tyro
+
+    hints = get_type_hints(command, include_extras=True)
+    declared = inspect.signature(command).parameters.values()
+    parameters = [each.replace(annotation=hints[each.name]) for each in declared if each.kind is not each.VAR_KEYWORD]
+    settings = []
+    if len(parameters) < len(declared):
+        settings = _setting_flags(sys.modules[command.__module__].default_settings(flags))
+    parameters += [
+        *settings,
+        _flag("json", tyro.conf.FlagCreatePairsOff[bool], False, help="Print the result as one JSON object."),
+    ]
+
+    def collect(*arguments: Any, **options: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        not_given = {each.name for each in settings if options[each.name] is None}
+        return arguments, {name: value for name, value in options.items() if name not in not_given}
+
+    collect.__doc__ = command.__doc__
+    collect.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    collect.__annotations__ = {each.name: each.annotation for each in parameters}
+    return tyro.cli(collect, args=flags, prog=f"cineloop {command.__name__}", config=(tyro.conf.DisallowNone,))
+
+
+def _setting_flags(defaults: "BaseModel") -> list[inspect.Parameter]:
+    """Each defaults to None, so that only a flag that was typed overrides the recipe and `--config`."""
+    shown = defaults.model_dump(mode="json")
+    return [
+        _flag(
+            name,
+            field.annotation | None,  # type: ignore[operator]
+            None,
+            help=field.description,
+            help_behavior_hint="" if shown[name] is None else f"(default: {shown[name]})",
+        )
+        for name, field in type(defaults).model_fields.items()
+    ]
+
+
+def _flag(name: str, kind: Any, default: object, **looks: Any) -> inspect.Parameter:
+    import tyro
+
+    annotation = Annotated[kind, tyro.conf.arg(**looks)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+if __name__ == "__main__":
+    main()

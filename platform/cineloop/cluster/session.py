@@ -1,0 +1,83 @@
+"""A connection to Ray: the user's cluster, or a private one that contacts nothing and ends with the command."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import psutil
+import ray
+
+from cineloop.cluster import cluster_is_configured
+from cineloop.errors import CineloopError
+from cineloop.home import home
+
+QUIET_LOGGERS = ("ray", "ray.data", "ray.train", "ray.tune")
+
+
+@contextmanager
+def connect() -> Iterator[None]:
+    """Re-entrant, and leaves a connection of the caller's own as it is."""
+    if ray.is_initialized():
+        yield
+        return
+    with _joined() if cluster_is_configured() else _private():
+        for name in QUIET_LOGGERS:
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+        yield
+
+
+@contextmanager
+def _joined() -> Iterator[None]:
+    try:
+        ray.init(logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+        raise CineloopError(
+            f"Cannot reach Ray at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: {error}\n"
+            "Start it with `cineloop up`, or unset RAY_ADDRESS to run on this machine."
+        ) from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _private() -> Iterator[None]:
+    earlier = set(psutil.Process().children(recursive=True))
+    with head_environment() as variables:
+        try:
+            with patch.dict(os.environ, variables):
+                ray.init("local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
+            yield
+        finally:
+            started = [process for process in psutil.Process().children(recursive=True) if process not in earlier]
+            ray.shutdown()
+            end_processes(started)
+
+
+@contextmanager
+def head_environment() -> Iterator[dict[str, str]]:
+    """Variables for a head of our own.
+
+    A head probes the clouds' metadata addresses unless its HOME holds `ray_bootstrap_config.yaml`. So it gets a
+    passing home, with links to all that is in the user's, where its workers still find `~/.aws` and the like.
+    """
+    (Path.home() / ".ray").mkdir(mode=0o700, parents=True, exist_ok=True)  # holds the token that `ray job` sends
+    with TemporaryDirectory(prefix="cineloop-head-") as head_home:
+        Path(head_home, "ray_bootstrap_config.yaml").write_text("{}\n")
+        for entry in Path.home().iterdir():
+            if entry.name != "ray_bootstrap_config.yaml":
+                Path(head_home, entry.name).symlink_to(entry)
+        yield {"HOME": head_home, "CINELOOP_HOME": str(home())}
+
+
+def end_processes(processes: list[psutil.Process], grace_seconds: float = 0.5) -> None:
+    _, alive = psutil.wait_procs(processes, timeout=grace_seconds)
+    for process in alive:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(alive, timeout=2)
