@@ -6,7 +6,9 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn, get_type_hints
+from pathlib import Path
+from types import NoneType
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, get_args, get_type_hints
 
 import cineloop
 from cineloop.errors import CineloopError, InputError
@@ -76,13 +78,13 @@ def _parse(command: Callable[..., Any], flags: list[str]) -> tuple[tuple[Any, ..
 
     hints = get_type_hints(command, include_extras=True)
     declared = inspect.signature(command).parameters.values()
-    parameters = [each.replace(annotation=hints[each.name]) for each in declared if each.kind is not each.VAR_KEYWORD]
+    parameters = [_shown(each, hints[each.name]) for each in declared if each.kind is not each.VAR_KEYWORD]
     settings = []
     if len(parameters) < len(declared):
         settings = _setting_flags(sys.modules[command.__module__].default_settings(flags))
     parameters += [
         *settings,
-        _flag("json", tyro.conf.FlagCreatePairsOff[bool], False, help="Print the result as one JSON object."),
+        _flag("json", tyro.conf.FlagCreatePairsOff[bool], False, help="Print one JSON object.", help_behavior_hint=""),
     ]
 
     def collect(*arguments: Any, **options: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -93,6 +95,18 @@ def _parse(command: Callable[..., Any], flags: list[str]) -> tuple[tuple[Any, ..
     collect.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     collect.__annotations__ = {each.name: each.annotation for each in parameters}
     return tyro.cli(collect, args=flags, prog=f"cineloop {command.__name__}", config=(tyro.conf.DisallowNone,))
+
+
+def _shown(parameter: inspect.Parameter, kind: Any) -> inspect.Parameter:
+    """Help shows a free-text argument by its name, not as STR or PATH, and no default of None."""
+    import tyro
+
+    is_text = set(get_args(kind) or [kind]) <= {str, Path, NoneType}
+    looks = tyro.conf.arg(
+        metavar=parameter.name.upper() if is_text else None,
+        help_behavior_hint="" if parameter.default is None else None,
+    )
+    return parameter.replace(annotation=Annotated[kind, looks])
 
 
 def _setting_flags(defaults: "BaseModel") -> list[inspect.Parameter]:

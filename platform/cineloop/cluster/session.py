@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -66,13 +67,22 @@ def head_environment() -> Iterator[dict[str, str]]:
     A head probes the clouds' metadata addresses unless its HOME holds `ray_bootstrap_config.yaml`. So it gets a
     passing home, with links to all that is in the user's, where its workers still find `~/.aws` and the like.
     """
-    (Path.home() / ".ray").mkdir(mode=0o700, parents=True, exist_ok=True)  # holds the token that `ray job` sends
+    token = {} if {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & set(os.environ) else _users_token()
     with TemporaryDirectory(prefix="cineloop-head-") as head_home:
         Path(head_home, "ray_bootstrap_config.yaml").write_text("{}\n")
         for entry in Path.home().iterdir():
             if entry.name != "ray_bootstrap_config.yaml":
                 Path(head_home, entry.name).symlink_to(entry)
-        yield {"HOME": head_home, "CINELOOP_HOME": str(home())}
+        yield {"HOME": head_home, "CINELOOP_HOME": str(home()), **token}
+
+
+def _users_token() -> dict[str, str]:
+    """The file where the user's own `ray job submit` looks for the token, made if it is missing."""
+    path = Path.home() / ".ray" / "auth_token"
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with suppress(FileExistsError), open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        file.write(secrets.token_hex(32))
+    return {"RAY_AUTH_TOKEN_PATH": str(path)}
 
 
 def end_processes(processes: list[psutil.Process], grace_seconds: float = 0.5) -> None:
