@@ -1,0 +1,135 @@
+"""DICOM stills and cines. The header is read once, and frames are decoded from the file one at a time."""
+
+import io
+import warnings
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pydicom
+from pydicom import uid
+from pydicom.dataelem import RawDataElement
+from pydicom.pixels import apply_color_lut, as_pixel_options, get_decoder
+from pydicom.pixels.utils import get_expected_length
+
+from cineloop.sources.formats import dicom_tags
+from cineloop.sources.formats.recording import Recording, to_bytes
+from cineloop.sources.skipped import Reason, Skipped, check_size
+
+MAX_INFLATED_BYTES = 256 * 2**20
+_ULTRASOUND = ("US", "OT", "SC", "")  # converters and screen captures write the last three
+_UNDEFINED_LENGTH = 0xFFFFFFFF
+
+
+def read(path: Path) -> Recording:
+    # pydicom's warnings quote tag values, which may be a patient's.
+    with warnings.catch_warnings(action="ignore"):
+        _check_inflated_size(path)
+        header = pydicom.dcmread(path, defer_size=1024, force=True)
+        pixels = _pixel_element(header)
+        if (header.get("Modality") or "") not in _ULTRASOUND:
+            raise Skipped(Reason.NOT_ULTRASOUND, "Its Modality tag names another kind of imaging.")
+        frame_count = int(header.get("NumberOfFrames") or 1)
+        check_size(header.Rows, header.Columns, frame_count)
+        syntax = _transfer_syntax(header)
+        source = header.buffer.getvalue() if syntax.is_deflated else path  # type: ignore[union-attr]
+        if pixels.length != _UNDEFINED_LENGTH:
+            stored = len(source) if isinstance(source, bytes) else path.stat().st_size
+            if min(pixels.length, stored - pixels.value_tell) < get_expected_length(header):
+                raise EOFError
+        options = as_pixel_options(header, pixel_keyword="PixelData", pixel_vr=pixels.VR or "OW")
+        palette = _palette(header, syntax) if header.PhotometricInterpretation == "PALETTE COLOR" else None
+        white = 2**header.BitsStored - 1 if header.PhotometricInterpretation == "MONOCHROME1" else None
+
+        def decoded() -> Iterator[np.ndarray]:
+            with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+                file.seek(pixels.value_tell)
+                for frame in _decode(file, syntax, options):
+                    if palette is not None:
+                        yield palette.take(frame, axis=0, mode="clip")
+                    else:
+                        yield np.ascontiguousarray(frame if white is None else white - frame)
+
+        return Recording(
+            screens=lambda: to_bytes(decoded()),
+            frame_count=frame_count,
+            fps=dicom_tags.fps(header) if frame_count > 1 else None,
+            spacing_mm=dicom_tags.spacing_mm(header),
+            patient_id=dicom_tags.text(header, "PatientID"),
+            study_id=dicom_tags.text(header, "StudyInstanceUID"),
+            instance_id=dicom_tags.text(header, "SOPInstanceUID"),
+            tagged_as=dicom_tags.other_mode(header),
+        )
+
+
+def _check_inflated_size(path: Path) -> None:
+    """pydicom inflates a deflated file whole before it can show a tag, so measure that first, in small pieces."""
+    with path.open("rb") as file:
+        pydicom.filereader.read_preamble(file, force=True)
+        meta = pydicom.filereader.read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+        if meta.get("TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:
+            return
+        inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+        while piece := file.read(2**14):
+            size += len(inflater.decompress(piece))
+            if size > MAX_INFLATED_BYTES:
+                detail = f"It inflates to over {MAX_INFLATED_BYTES // 2**20} MiB. Export it in another transfer syntax."
+                raise Skipped(Reason.TOO_LARGE, detail)
+
+
+def _pixel_element(header: pydicom.FileDataset) -> RawDataElement:
+    element = header.get_item("PixelData", keep_deferred=True)
+    if isinstance(element, RawDataElement):
+        return element
+    kind = header.file_meta.get("MediaStorageSOPClassUID") or header.get("SOPClassUID")
+    if "Rows" in header or not kind or "Image Storage" in kind.name:
+        raise EOFError
+    raise Skipped(Reason.NOT_AN_IMAGE, "This DICOM file has no pixels: it is a report, an index or the like.")
+
+
+def _transfer_syntax(header: pydicom.FileDataset) -> uid.UID:
+    syntax = header.file_meta.get("TransferSyntaxUID")
+    if not syntax:
+        implicit, little_endian = header.original_encoding
+        explicit = uid.ExplicitVRLittleEndian if little_endian else uid.ExplicitVRBigEndian
+        syntax = uid.ImplicitVRLittleEndian if implicit else explicit
+    try:
+        if get_decoder(syntax).is_available:
+            return syntax
+    except NotImplementedError:
+        pass
+    name = "a private transfer syntax" if syntax.is_private else syntax.name
+    raise Skipped(Reason.UNSUPPORTED, f"There is no decoder for {name}. Export it uncompressed, or as JPEG or RLE.")
+
+
+def _decode(file: BinaryIO, syntax: uid.UID, options: dict) -> Iterator[np.ndarray]:
+    """Frames as grey, RGB or palette indices: pydicom has turned YBR into RGB already."""
+    decoder = get_decoder(syntax)
+    # GDCM can end the process on a damaged stream, so it gets only what nothing else decodes.
+    plugin = next((name for name in ("pillow", "pydicom") if name in decoder.available_plugins), "")
+    if syntax == uid.JPEGExtended12Bit and options["bits_stored"] > 8:
+        plugin = ""
+    frames = decoder.iter_array(file, decoding_plugin=plugin, **options)
+    for _ in range(options["number_of_frames"]):
+        with warnings.catch_warnings(action="ignore"):
+            frame = next(frames, None)
+        if frame is None:
+            raise EOFError
+        yield frame[0]
+
+
+def _palette(header: pydicom.FileDataset, syntax: uid.UID) -> np.ndarray:
+    """The uint8 RGB colour of every stored value."""
+    if "RedPaletteColorLookupTableData" in header:
+        # apply_color_lut would ignore the byte order of these tables, and wrap indices past 255 in 8-bit ones.
+        count, first, _ = header.RedPaletteColorLookupTableDescriptor
+        count = count or 2**16
+        tables = [header[f"{name}PaletteColorLookupTableData"].value for name in ("Red", "Green", "Blue")]
+        words = np.stack([np.frombuffer(table, "<u2" if syntax.is_little_endian else ">u2") for table in tables])
+        entries = words if words.shape[1] >= count else words.astype("<u2").view(np.uint8)
+        colours = entries.T[np.clip(np.arange(2**header.BitsStored) - first, 0, count - 1)]
+    else:
+        colours = apply_color_lut(np.arange(2**header.BitsStored), header)[:, :3]
+    return (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)

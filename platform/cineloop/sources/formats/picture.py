@@ -1,0 +1,86 @@
+"""PNG, JPEG, BMP, TIFF, WebP and GIF, still or animated."""
+
+import struct
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image, ImageOps
+
+from cineloop.sources.formats.recording import Recording, to_bytes
+from cineloop.sources.skipped import MAX_FRAME_PIXELS, Reason, Skipped, check_size
+from cineloop.sources.stills import STILL_SIZE
+
+_FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF")
+_STILL_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">IIBB", STILL_SIZE, STILL_SIZE, 8, 0)
+_PNG_END = b"IEND\xaeB`\x82"
+
+
+def decode_still(content: bytes) -> np.ndarray | None:
+    """The pixels of a whole 112 x 112 grey PNG, by the shortest way; None for anything else."""
+    if content.startswith(_STILL_START) and content.endswith(_PNG_END) and b"acTL" not in content[:256]:
+        return cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_GRAYSCALE)
+    return None
+
+
+def read(path: Path) -> Recording:
+    with _open(path) as image:
+        frame_count = _frame_count(image)
+        check_size(image.height, image.width, frame_count)
+        frame_ms = image.info.get("duration") if frame_count > 1 else None
+        if frame_ms and image.format == "GIF":
+            frame_ms = _mean_delay_ms(path, frame_count)
+    return Recording(lambda: to_bytes(map(_shown, _pages(path))), frame_count, 1000 / frame_ms if frame_ms else None)
+
+
+def read_labels(path: Path) -> Iterator[np.ndarray]:
+    """A mask's stored values: palette indices, not their colours."""
+    for page in _pages(path):
+        if len(page.getbands()) > 1:
+            colours = np.asarray(page.convert("RGB"))
+            if (colours != colours[..., :1]).any():
+                raise Skipped(Reason.BAD_MASK, "The mask is in colour. Save it as grey or palette label values.")
+            yield colours[..., 0]
+        else:
+            yield np.asarray(page)
+
+
+def _open(path: Path) -> Image.Image:
+    # Pillow's own size limit is above ours, so check_size has the say on all that it only warns of.
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return Image.open(path, formats=_FORMATS)
+        except Image.DecompressionBombError:
+            detail = f"The picture is over {MAX_FRAME_PIXELS:,} pixels. Export it smaller."
+            raise Skipped(Reason.TOO_LARGE, detail) from None
+
+
+def _frame_count(image: Image.Image) -> int:
+    # A camera JPEG's further pictures are thumbnails.
+    return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+
+
+def _mean_delay_ms(path: Path, frame_count: int) -> float:
+    """GIF delays are whole hundredths of a second, so 30 frames a second is written as 3, 4, 3."""
+    import av
+
+    with path.open("rb") as file, av.open(file, "r", format="gif") as container:
+        return 10 * sum(packet.duration or 0 for packet in container.demux()) / frame_count
+
+
+def _pages(path: Path) -> Iterator[Image.Image]:
+    with _open(path) as image:
+        for index in range(_frame_count(image)):
+            image.seek(index)
+            check_size(image.height, image.width)
+            yield ImageOps.exif_transpose(image)
+
+
+def _shown(page: Image.Image) -> np.ndarray:
+    if page.mode in ("L", "I", "F") or page.mode.startswith("I;16"):
+        return np.asarray(page)
+    if page.has_transparency_data:
+        page = Image.alpha_composite(Image.new("RGBA", page.size, "black"), page.convert("RGBA"))
+    return np.asarray(page.convert("RGB"))

@@ -1,0 +1,83 @@
+"""MP4, MOV, AVI, Matroska, WMV and MPEG, through PyAV."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+from av.video.reformatter import ColorRange
+
+from cineloop.sources.formats.recording import Recording, to_grey
+from cineloop.sources.skipped import MAX_FRAME_PIXELS, Reason, Skipped, check_size
+
+# Naming the containers keeps FFmpeg from following a playlist to another file or host.
+_OPTIONS = {"format_whitelist": "mov,avi,matroska,asf,mpeg", "max_pixels": str(4 * MAX_FRAME_PIXELS)}
+_LUMA_FIRST = {f"yuv{full}{layout}p" for full in ("", "j") for layout in (411, 420, 422, 440, 444)}
+_TO_FULL_RANGE = np.clip(np.rint((np.arange(256) - 16) * 255 / 219), 0, 255).astype(np.uint8)
+
+
+def read(path: Path) -> Recording:
+    with _open(path) as (container, stream):
+        height, width = stream.codec_context.height, stream.codec_context.width
+        check_size(height, width, stream.frames or 1)
+        frame_count = _count_frames(container, stream)
+        check_size(height, width, frame_count)
+        rate = stream.average_rate if frame_count > 1 else None
+    return Recording(
+        screens=lambda: (_upright(frame, frame.to_ndarray(format="rgb24")) for frame in _decode(path)),
+        lumas=lambda: (_upright(frame, _luma(frame)) for frame in _decode(path)),
+        frame_count=frame_count,
+        fps=float(rate) if rate else None,
+    )
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[tuple[av.container.InputContainer, av.VideoStream]]:
+    with av.open(f"file:{path}", options=_OPTIONS, metadata_errors="replace") as container:
+        if not container.streams.video:
+            raise Skipped(Reason.NOT_AN_IMAGE, "The file has no video track.")
+        stream = container.streams.video[0]
+        if stream.codec_context is None:
+            raise Skipped(Reason.UNSUPPORTED, "FFmpeg does not know this codec. Export as H.264 or Motion JPEG.")
+        yield container, stream
+
+
+def _count_frames(container: av.container.InputContainer, stream: av.VideoStream) -> int:
+    """Count without decoding. Headers may give no count, or promise frames that were cut off."""
+    shown = stored = 0
+    for packet in container.demux(stream):
+        if packet.is_corrupt:
+            raise EOFError
+        if packet.size:
+            shown += not packet.is_discard
+            # AVI leaves a repeated frame out, but counts it.
+            stored = (packet.dts or 0) + 1 if container.format.name == "avi" else stored + 1
+    if stored < stream.frames - 1:
+        raise EOFError
+    return shown
+
+
+def _decode(path: Path) -> Iterator[av.VideoFrame]:
+    with _open(path) as (container, stream):
+        for frame in container.decode(stream):
+            if frame.is_corrupt:
+                raise ValueError
+            yield frame
+
+
+def _luma(frame: av.VideoFrame) -> np.ndarray:
+    layout = frame.format.name
+    if layout not in _LUMA_FIRST and layout != "gray":
+        return to_grey(frame.to_ndarray(format="rgb24"))
+    plane = frame.planes[0]
+    luma = np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)[: frame.height, : frame.width]
+    if layout == "gray" or layout.startswith("yuvj") or frame.color_range == ColorRange.JPEG:
+        return luma
+    return cv2.LUT(luma, _TO_FULL_RANGE)
+
+
+def _upright(frame: av.VideoFrame, pixels: np.ndarray) -> np.ndarray:
+    turns = round(frame.rotation / 90) % 4
+    return np.ascontiguousarray(np.rot90(pixels, turns)) if turns else pixels

@@ -1,0 +1,127 @@
+"""Telling echoes from what the scanner draws around them. Sizes are in pixels of a screen 640 wide."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+_LIT = 6  # grey levels above the background: more than JPEG ringing leaves after a median
+_BANNER_DEPTH = 0.2
+
+
+@dataclass(frozen=True)
+class Echoes:
+    """A screen sorted into boolean (h, w) layers."""
+
+    level: np.ndarray  # uint8 brightness above the background, banners at 0
+    inside: np.ndarray  # not banner
+    pieces: np.ndarray  # every patch that is neither text, symbol nor bar
+    tissue: np.ndarray  # the largest piece, and those that belong with it
+    reach: np.ndarray  # tissue, and the barely lit floor that many scanners give the whole sector
+    lit: np.ndarray
+
+    def pixels(self, size: float) -> int:
+        return scaled(size, self.level.shape)
+
+
+def scaled(size: float, shape: tuple[int, ...]) -> int:
+    """An odd size, 3 or more, that is to this screen as `size` is to one 640 wide."""
+    return max(3, int(size * max(shape[:2]) / 640) | 1)
+
+
+def morph(image: np.ndarray, operation: int, height: int, width: int | None = None) -> np.ndarray:
+    """OpenCV's morphology with a box, for boolean or uint8 images."""
+    kernel = np.ones((height, width or height), np.uint8)
+    return cv2.morphologyEx(image.view(np.uint8), operation, kernel).view(image.dtype)
+
+
+def patches(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Connected patches: an (h, w) map of numbers from 1, and rows of left, top, width, height and area."""
+    _, numbers, boxes, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
+    return numbers, boxes[1:]
+
+
+def chosen(numbers: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The mask of the patches for which `wanted` is true."""
+    return np.append(False, wanted).take(numbers)
+
+
+def hull_of(mask: np.ndarray) -> np.ndarray:
+    filled = np.zeros(mask.shape, np.uint8)
+    outlines, _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    if outlines:
+        cv2.fillConvexPoly(filled, cv2.convexHull(np.concatenate(outlines)), 1)
+    return filled.view(bool)
+
+
+def find_echoes(grey: np.ndarray) -> Echoes:
+    level = cv2.subtract(grey, np.full_like(grey, _background(grey)))
+    inside = _inside_banners(level)
+    level[~inside] = 0
+    # A median wipes out strokes and keeps the sector's straight edges where they are.
+    smooth = cv2.medianBlur(level, scaled(5, grey.shape))
+    solid = morph(smooth > _LIT, cv2.MORPH_OPEN, scaled(7, grey.shape))
+    pieces, tissue = _sort_patches(level, solid)
+    return Echoes(level, inside, pieces, tissue, _with_floor(level, smooth, tissue), level > _LIT)
+
+
+def _background(grey: np.ndarray) -> int:
+    """The commonest dark, even grey near the screen's edge."""
+    even = (morph(grey, cv2.MORPH_GRADIENT, 3) <= 2) & (grey < 64)
+    rows, columns = (max(1, size // 10) for size in grey.shape)
+    even[rows:-rows, columns:-columns] = False
+    counts = np.bincount(grey[even], minlength=1)
+    return int(counts.argmax()) if counts.max() > 0.02 * grey.size else 0
+
+
+def _inside_banners(level: np.ndarray) -> np.ndarray:
+    """All but the bands of even colour along the four edges."""
+    inside = np.ones(level.shape, bool)
+    for turns in range(4):
+        band = np.rot90(level, turns)[: int(_BANNER_DEPTH * level.shape[turns % 2]) + 3]
+        if len(band) < 8:
+            continue
+        band = np.ascontiguousarray(band)
+        even = (morph(band, cv2.MORPH_GRADIENT, 1, 9) <= 6) & (band > _LIT)
+        share = even.mean(axis=1)
+        # Tissue can saturate over much of a row, but never over all of it.
+        share = np.where(share > 0.95, share, (even & (band < 240)).mean(axis=1))
+        ends = np.flatnonzero((share[:-3] > 0.55) & (share[3:] < share[:-3] - 0.4))
+        if len(ends):
+            np.rot90(inside, turns)[: ends[-1] + 2] = False
+    return inside
+
+
+def _sort_patches(level: np.ndarray, solid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    numbers, boxes = patches(solid)
+    if not len(boxes):
+        return solid, solid
+    left, _, width, height, area = boxes.T
+    edges = morph(level, cv2.MORPH_GRADIENT, 3)
+    where = numbers[solid]
+    sharpness = np.bincount(where, edges[solid])[1:] / area
+    largest = area.argmax()
+    # Text is all edges. A symbol is small, and ends abruptly where an echo fades.
+    rim = solid & ~morph(solid, cv2.MORPH_ERODE, 3)
+    rim_step = morph(level, cv2.MORPH_GRADIENT, 5)[rim]
+    rim_sharpness = np.bincount(numbers[rim], rim_step, len(area) + 1)[1:]
+    abruptness = rim_sharpness / np.maximum(np.bincount(numbers[rim], minlength=len(area) + 1)[1:], 1)
+    brightness = np.bincount(where, level[solid])[1:] / area
+    small = area < 0.004 * level.size
+    text = (sharpness > max(45, 2 * sharpness[largest])) | (small & (abruptness > np.maximum(30, 0.85 * brightness)))
+    bar = (area > 0.85 * width * height) & (np.minimum(width, height) < 0.08 * max(level.shape))
+    echo = ~(text | bar)
+    echo[largest] = area[largest] > 0.004 * level.size
+    middle = left + width / 2
+    in_line = np.abs(middle - middle[largest]) < 0.65 * width[largest]
+    belongs = echo & echo[largest] & (in_line | (area > 0.1 * area[largest]))
+    return chosen(numbers, echo), chosen(numbers, belongs)
+
+
+def _with_floor(level: np.ndarray, smooth: np.ndarray, tissue: np.ndarray) -> np.ndarray:
+    size = scaled(13, level.shape)
+    # Compression leaves a faint halo around text, which would join it to the sector.
+    drawn = (level > 60) & ~morph(hull_of(tissue), cv2.MORPH_DILATE, 5)
+    floor = (smooth > 0) & ~morph(drawn, cv2.MORPH_DILATE, size)
+    numbers, boxes = patches(morph(floor, cv2.MORPH_OPEN, size) | tissue)
+    return chosen(numbers, np.bincount(numbers[tissue], minlength=len(boxes) + 1)[1:] > 0)

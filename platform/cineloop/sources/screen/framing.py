@@ -1,0 +1,121 @@
+"""From a scanner's screen to the scan alone. One frame decides the crop, and it serves for the whole clip."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from cineloop.sources.screen.echoes import Echoes, find_echoes, hull_of, morph
+from cineloop.sources.screen.fan import fit_fan, is_apex_down, sector_of
+from cineloop.sources.screen.modes import has_colour_flow, off_tint, strip_mode
+from cineloop.sources.screen.overlays import Overlays, find_overlays, overlays_in, stroke_width
+from cineloop.sources.skipped import Reason, Skipped
+from cineloop.sources.stills import STILL_SIZE
+
+_LARGEST_STUDIED = 1280  # a larger screen is studied at a half, a third... of its size
+_SMALLEST_STUDIED = 48
+
+
+@dataclass(frozen=True)
+class Framing:
+    screen_shape: tuple[int, ...]
+    box: tuple[slice, slice]
+    keep: np.ndarray | None = None  # uint8 over the box: 255 in the scan, 0 outside
+    overlays: Overlays | None = None
+    turned: bool = False
+    mirrored: bool = False
+
+    @classmethod
+    def whole(cls, height: int, width: int) -> "Framing":
+        return cls((height, width), np.s_[:height, :width])
+
+    def cut(self, labels: np.ndarray) -> np.ndarray:
+        """Crop and turn an (h, w) array, changing no value."""
+        return self._turn(labels[self.box].copy())
+
+    def clean(self, grey: np.ndarray) -> np.ndarray:
+        """Crop, blank and turn a uint8 (h, w) frame."""
+        frame = grey[self.box].copy() if self.keep is None else grey[self.box] & self.keep
+        if self.overlays:
+            self.overlays.erase(frame)
+        return self._turn(frame)
+
+    def _turn(self, frame: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(frame[:: -1 if self.turned else 1, :: -1 if self.mirrored else 1])
+
+
+def frame_screen(screen: np.ndarray, grey: np.ndarray) -> Framing:
+    """Find the 2D scan on a uint8 screen, given as shown (grey or RGB) and in grey. Raises Skipped if it has none."""
+    shape = grey.shape
+    if int(grey.max()) - int(grey.min()) < 3:
+        raise Skipped(Reason.BLANK, "The image is one even shade. Export it again.")
+    if min(shape) < _SMALLEST_STUDIED:
+        return Framing.whole(*shape)
+    screen, grey = _reduced(screen), _reduced(grey)
+    echoes = find_echoes(grey)
+    if not echoes.tissue.any():
+        raise Skipped(Reason.NO_SCAN, "It shows text or graphics, and no ultrasound picture.")
+    if mode := strip_mode(echoes):
+        raise Skipped(mode, "It shows a strip against time. Only 2D scans are used.", _preview(screen, echoes))
+    colour = off_tint(screen, echoes.tissue)
+    marks, trace = find_overlays(grey, colour, echoes.tissue)
+    sector, turned = _find_sector(echoes, marks)
+    if has_colour_flow(screen, colour, sector):
+        detail = "It shows colour flow or its velocity bar. Only 2D scans are used."
+        raise Skipped(Reason.COLOUR_DOPPLER, detail, _preview(screen, echoes))
+    sector, marks, trace = (_enlarged(mask, shape) for mask in (sector, marks, trace))
+    box = _box_of(sector)
+    overlays = overlays_in(marks[box], trace[box], sector[box], stroke_width(shape))
+    return Framing(shape, box, sector[box] * np.uint8(255), overlays, turned)
+
+
+def preview_of(screen: np.ndarray, grey: np.ndarray) -> np.ndarray | None:
+    """A small picture of a screen that is set aside, with only its echoes left."""
+    if min(grey.shape) < _SMALLEST_STUDIED:
+        return None
+    return _preview(_reduced(screen), find_echoes(_reduced(grey)))
+
+
+def _find_sector(echoes: Echoes, marks: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The scan's mask, and whether its apex is down."""
+    tissue, reach = echoes.tissue, echoes.reach
+    # Words that touch the sector must not stretch it.
+    if (tissue & ~marks).sum() > 0.5 * tissue.sum():
+        tissue, reach = (morph(mask & ~marks, cv2.MORPH_OPEN, 3) for mask in (tissue, reach))
+    fan = fit_fan(tissue, reach)
+    turned = is_apex_down(fan, reach)
+    if turned:
+        tissue, reach = tissue[::-1].copy(), reach[::-1].copy()
+        fan = fit_fan(tissue, reach)
+    _, sector = sector_of(fan, tissue, reach)
+    sector = sector[::-1] & echoes.inside if turned else sector & echoes.inside
+    # Where nothing is drawn around the scan, all that is lit is anatomy, whatever shape it has.
+    margin = morph(sector, cv2.MORPH_DILATE, echoes.pixels(25))
+    if not (marks & ~sector).any() and not (echoes.lit & ~margin).any():
+        sector = sector | (hull_of(margin & (echoes.level > 0)) & echoes.inside)
+    return sector, turned
+
+
+def _preview(screen: np.ndarray, echoes: Echoes) -> np.ndarray | None:
+    shown = morph(echoes.pieces, cv2.MORPH_CLOSE, echoes.pixels(15))
+    if not shown.any():
+        return None
+    picture = cv2.bitwise_and(screen, screen, mask=shown.view(np.uint8))[_box_of(shown)]
+    scale = STILL_SIZE / max(picture.shape[:2])
+    size = [max(1, round(side * scale)) for side in picture.shape[1::-1]]
+    return cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
+
+
+def _box_of(mask: np.ndarray) -> tuple[slice, slice]:
+    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
+    return np.s_[top : top + height, left : left + width]
+
+
+def _reduced(image: np.ndarray) -> np.ndarray:
+    factor = -(-max(image.shape) // _LARGEST_STUDIED)
+    size = [-(-side // factor) for side in image.shape[1::-1]]
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA) if factor > 1 else image
+
+
+def _enlarged(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return cv2.resize(mask.view(np.uint8), shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT).view(bool)
