@@ -46,6 +46,11 @@ def chosen(numbers: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return np.append(False, wanted).take(numbers)
 
 
+def touched(numbers: np.ndarray, count: int, mask: np.ndarray) -> np.ndarray:
+    """For each of `count` patches, whether the mask covers any of it."""
+    return np.bincount(numbers[mask], minlength=count + 1)[1:] > 0
+
+
 def hull_of(mask: np.ndarray) -> np.ndarray:
     filled = np.zeros(mask.shape, np.uint8)
     outlines, _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
@@ -87,6 +92,7 @@ def _inside_banners(level: np.ndarray) -> np.ndarray:
         # Tissue can saturate over much of a row, but never over all of it.
         share = np.where(share > 0.95, share, (even & (band < 240)).mean(axis=1))
         ends = np.flatnonzero((share[:-3] > 0.55) & (share[3:] < share[:-3] - 0.4))
+        ends = ends[np.cumsum(share > 0.55)[ends] > 4]  # a level ECG trace is as even, but thin
         if len(ends):
             np.rot90(inside, turns)[: ends[-1] + 2] = False
     return inside
@@ -124,4 +130,4 @@ def _with_floor(level: np.ndarray, smooth: np.ndarray, tissue: np.ndarray) -> np
     drawn = (level > 60) & ~morph(hull_of(tissue), cv2.MORPH_DILATE, 5)
     floor = (smooth > 0) & ~morph(drawn, cv2.MORPH_DILATE, size)
     numbers, boxes = patches(morph(floor, cv2.MORPH_OPEN, size) | tissue)
-    return chosen(numbers, np.bincount(numbers[tissue], minlength=len(boxes) + 1)[1:] > 0)
+    return chosen(numbers, touched(numbers, len(boxes), tissue))

@@ -83,41 +83,47 @@ def is_apex_down(fan: Fan, reach: np.ndarray) -> bool:
     return bool(widths[:end].sum() > 1.8 * widths[-end:].sum())
 
 
-def sector_of(fan: Fan, tissue: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Masks of the upright scan: the part that shows echoes, and the whole of it, dark corners too."""
+def sector_of(fan: Fan, tissue: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """The mask of an upright scan, with the dark parts that only its geometry reveals."""
     shape = tissue.shape
     rows, columns = np.ogrid[: shape[0], : shape[1]]
+    whole = _completed(fan, tissue)
+    fan = whole or fan
     # A side that is certain cuts off whatever touches it from outside.
     allowed = np.ones(shape, bool)
     if fan.left.support > _SURE:
         allowed &= columns >= fan.left.at(rows) - 1
     if fan.right.support > _SURE:
         allowed &= columns <= fan.right.at(rows) + 1
-    reach = reach & allowed
+    tissue, reach = tissue & allowed, reach & allowed
     lit_rows = np.flatnonzero(reach.any(axis=1))
-    fan = _completed(fan, tissue & allowed)
-    if not fan.opens_down or max(fan.left.support, fan.right.support) <= _SURE:
-        shown = morph(hull_of(reach), cv2.MORPH_DILATE, 3) & allowed
-        return shown, shown
-    wedge, depths = fan.wedge(shape), fan.depths(shape)
-    depth, support = max(fan.arc(tissue & allowed), fan.arc(reach), key=lambda arc: arc[1])
+    if whole is None:
+        return morph(hull_of(reach), cv2.MORPH_DILATE, 3) & allowed
+    depths = whole.depths(shape)
+    depth, support = max(whole.arc(tissue), whole.arc(reach), key=lambda arc: arc[1])
     if support < _SURE or (reach & (depths > depth + 8)).sum() > 0.05 * reach.sum():
         depth = float(depths[reach].max()) + 1
     # The tip is too thin to count as tissue, so it is taken from the geometry.
-    top = fan.apex[0] if 0 < lit_rows[0] - fan.apex[0] < 0.05 * depth else lit_rows[0] - 1
-    shown = hull_of(reach & (depths <= depth)) & allowed
-    return shown, shown | (wedge & (depths <= depth) & (rows >= top) & (rows <= lit_rows[-1] + 1))
+    top = whole.apex[0] if 0 < lit_rows[0] - whole.apex[0] < 0.05 * depth else lit_rows[0] - 1
+    return (hull_of(reach) | whole.wedge(shape) & (rows >= top) & (rows <= lit_rows[-1] + 1)) & (depths <= depth)
 
 
-def _completed(fan: Fan, tissue: np.ndarray) -> Fan:
-    """Where a shadow hides one side, the other's mirror image about the near field stands in for it."""
-    if fan.support > _SURE:
-        return fan
+def _completed(fan: Fan, tissue: np.ndarray) -> Fan | None:
+    """The fan with both its sides, or None if the scan is not fan-shaped."""
     rows = np.flatnonzero(tissue.any(axis=1))
-    axis = float(np.nonzero(tissue[: rows[0] + len(rows) // 12 + 1])[1].mean())
-    seen = max(fan.left, fan.right, key=lambda side: side.support)
+    if fan.support > _SURE and abs(fan.left.slope + fan.right.slope) < 2 * _SLANTED:
+        return fan if fan.opens_down else None
+    if max(fan.left.support, fan.right.support) <= _SURE:
+        # Sides that fade with depth still show in the near field.
+        near = tissue[: rows[len(rows) // 3] + 1]
+        fan = fit_fan(near, near)
+    # Where a shadow hides or narrows one side, the other's mirror image about the probe stands in for it.
+    left_is_seen = (fan.left.support > _SURE, -fan.left.slope) > (fan.right.support > _SURE, fan.right.slope)
+    seen = fan.left if left_is_seen else fan.right
+    axis = float(np.nonzero(tissue[: rows[len(rows) // 12] + 1])[1].mean())
     hidden = Side(2 * axis - seen.start, -seen.slope, 0)
-    return Fan(seen, hidden) if seen is fan.left else Fan(hidden, seen)
+    fan = Fan(seen, hidden) if left_is_seen else Fan(hidden, seen)
+    return fan if seen.support > _SURE and fan.opens_down else None
 
 
 def _left_side(tissue: np.ndarray, reach: np.ndarray) -> Side:

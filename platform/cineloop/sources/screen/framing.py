@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from cineloop.sources.screen.echoes import Echoes, find_echoes, hull_of, morph
-from cineloop.sources.screen.fan import fit_fan, is_apex_down, sector_of
+from cineloop.sources.screen.echoes import Echoes, chosen, find_echoes, hull_of, morph, patches, touched
+from cineloop.sources.screen.fan import Fan, fit_fan, is_apex_down, sector_of
 from cineloop.sources.screen.modes import has_colour_flow, off_tint, strip_mode
 from cineloop.sources.screen.overlays import Overlays, find_overlays, overlays_in, stroke_width
 from cineloop.sources.skipped import Reason, Skipped
@@ -55,16 +55,23 @@ def frame_screen(screen: np.ndarray, grey: np.ndarray) -> Framing:
     echoes = find_echoes(grey)
     if not echoes.tissue.any():
         raise Skipped(Reason.NO_SCAN, "It shows text or graphics, and no ultrasound picture.")
-    if mode := strip_mode(echoes):
+    fan = fit_fan(echoes.tissue, echoes.reach)
+    if mode := strip_mode(echoes, fan):
         raise Skipped(mode, "It shows a strip against time. Only 2D scans are used.", _preview(screen, echoes))
     colour = off_tint(screen, echoes.tissue)
-    marks, trace = find_overlays(grey, colour, echoes.tissue)
-    sector, turned = _find_sector(echoes, marks)
-    if has_colour_flow(screen, colour, sector):
+    marks, trace = find_overlays(grey, colour, echoes)
+    sector, turned = _find_sector(echoes, fan, marks)
+    if has_colour_flow(screen, colour * ~trace, sector):
         detail = "It shows colour flow or its velocity bar. Only 2D scans are used."
         raise Skipped(Reason.COLOUR_DOPPLER, detail, _preview(screen, echoes))
+    if _is_bare(echoes, sector, marks):
+        sector = sector | hull_of(morph(sector, cv2.MORPH_DILATE, echoes.pixels(25)) & (echoes.level > 0))
+    else:
+        marks = marks | _strays(echoes, sector)
     sector, marks, trace = (_enlarged(mask, shape) for mask in (sector, marks, trace))
     box = _box_of(sector)
+    if sector[box].size > 0.97 * sector.size:  # cropped already
+        box = Framing.whole(*shape).box
     overlays = overlays_in(marks[box], trace[box], sector[box], stroke_width(shape))
     return Framing(shape, box, sector[box] * np.uint8(255), overlays, turned)
 
@@ -76,24 +83,34 @@ def preview_of(screen: np.ndarray, grey: np.ndarray) -> np.ndarray | None:
     return _preview(_reduced(screen), find_echoes(_reduced(grey)))
 
 
-def _find_sector(echoes: Echoes, marks: np.ndarray) -> tuple[np.ndarray, bool]:
+def _find_sector(echoes: Echoes, fan: Fan, marks: np.ndarray) -> tuple[np.ndarray, bool]:
     """The scan's mask, and whether its apex is down."""
     tissue, reach = echoes.tissue, echoes.reach
     # Words that touch the sector must not stretch it.
-    if (tissue & ~marks).sum() > 0.5 * tissue.sum():
-        tissue, reach = (morph(mask & ~marks, cv2.MORPH_OPEN, 3) for mask in (tissue, reach))
-    fan = fit_fan(tissue, reach)
+    if 0 < (tissue & marks).sum() < 0.5 * tissue.sum():
+        tissue, reach = tissue & ~marks, reach & ~marks
+        fan = fit_fan(tissue, reach)
     turned = is_apex_down(fan, reach)
     if turned:
         tissue, reach = tissue[::-1].copy(), reach[::-1].copy()
         fan = fit_fan(tissue, reach)
-    _, sector = sector_of(fan, tissue, reach)
-    sector = sector[::-1] & echoes.inside if turned else sector & echoes.inside
-    # Where nothing is drawn around the scan, all that is lit is anatomy, whatever shape it has.
+    sector = sector_of(fan, tissue, reach)
+    return (sector[::-1] if turned else sector) & echoes.inside, turned
+
+
+def _is_bare(echoes: Echoes, sector: np.ndarray, marks: np.ndarray) -> bool:
+    """Whether nothing is drawn around the scan. Then all that is lit is anatomy, whatever its shape."""
     margin = morph(sector, cv2.MORPH_DILATE, echoes.pixels(25))
-    if not (marks & ~sector).any() and not (echoes.lit & ~margin).any():
-        sector = sector | (hull_of(margin & (echoes.level > 0)) & echoes.inside)
-    return sector, turned
+    return bool(echoes.inside.all() and not (marks & ~sector).any() and not (echoes.lit & ~margin).any())
+
+
+def _strays(echoes: Echoes, sector: np.ndarray) -> np.ndarray:
+    """Bright things on the sector's edge or in its dark corners: depth marks, logos, labels."""
+    rim = ~morph(sector, cv2.MORPH_ERODE, echoes.pixels(11))
+    numbers, boxes = patches(echoes.level > 20)
+    apart = chosen(numbers, ~touched(numbers, len(boxes), echoes.pieces)) & (echoes.level > 90)
+    dots = (echoes.level > 220) & (morph(echoes.level, cv2.MORPH_TOPHAT, 5) > 120)
+    return morph((apart & (rim | ~hull_of(echoes.tissue))) | (dots & rim), cv2.MORPH_DILATE, 5)
 
 
 def _preview(screen: np.ndarray, echoes: Echoes) -> np.ndarray | None:

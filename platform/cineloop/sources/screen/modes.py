@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from cineloop.sources.screen.echoes import Echoes, chosen, morph, patches, scaled
-from cineloop.sources.screen.fan import fit_fan
+from cineloop.sources.screen.echoes import Echoes, chosen, morph, patches, scaled, touched
+from cineloop.sources.screen.fan import Fan, fit_fan
 from cineloop.sources.skipped import Reason
 
 _VIVID = 32  # distance from the scan's tint, in 8-bit chroma
@@ -38,7 +38,7 @@ def has_colour_flow(screen: np.ndarray, colour: np.ndarray, sector: np.ndarray) 
     if thick.sum() > 0.004 * sector.sum():
         return True
     flows = [_blots(direction & core) for direction in (towards, away)]
-    if min(flows) >= 6 or max(flows) > 0.0005 * sector.sum() + 20:
+    if min(flows) >= 6 or max(flows) > 0.0004 * sector.sum() + 8:
         return True
     return _has_velocity_bar(screen, vivid & ~core, towards, away)
 
@@ -64,8 +64,14 @@ def _has_velocity_bar(screen: np.ndarray, vivid: np.ndarray, towards: np.ndarray
     return False
 
 
-def strip_mode(echoes: Echoes) -> Reason | None:
-    """Spectral Doppler or M-mode, if the screen shows a strip against time, with or without a small sector."""
+def strip_mode(echoes: Echoes, fan: Fan) -> Reason | None:
+    """Spectral Doppler or M-mode, if the screen shows a strip against time, with or without a small sector.
+
+    `fan` is fitted to all the screen's tissue.
+    """
+    upright_sides = abs(fan.left.slope) + abs(fan.right.slope) < 0.05
+    if fan.support > 0.5 and min(abs(fan.left.slope), abs(fan.right.slope)) > 0.2:
+        return None
     baseline = _baseline(echoes)
     strip = _strip_under_sector(echoes, baseline is not None)
     if strip is not None:
@@ -73,13 +79,11 @@ def strip_mode(echoes: Echoes) -> Reason | None:
         _, _, width, height = cv2.boundingRect(strip.view(np.uint8))
         filled = strip.sum() > 0.7 * width * height
         return Reason.M_MODE if flat > 1.5 or (baseline is None and filled and flat > 0.8) else Reason.SPECTRAL_DOPPLER
-    if baseline is not None and _flatness(echoes.level, baseline) < 0.8:
+    if baseline is not None and _flatness(echoes.level, baseline) < 0.95:
         return Reason.SPECTRAL_DOPPLER
     # A linear probe's picture is a rectangle too, but its speckle is far less drawn out.
-    _, _, width, _ = cv2.boundingRect(echoes.tissue.view(np.uint8))
-    if width > 0.4 * echoes.level.shape[1] and _flatness(echoes.level, echoes.tissue) > 3.5:
-        fan = fit_fan(echoes.tissue, echoes.reach)
-        return Reason.M_MODE if fan.support > 0.5 and abs(fan.left.slope) + abs(fan.right.slope) < 0.05 else None
+    if upright_sides and fan.support > 0.5 and _flatness(echoes.level, echoes.tissue) > 2.3:
+        return Reason.M_MODE
     return None
 
 
@@ -101,7 +105,7 @@ def _baseline(echoes: Echoes) -> np.ndarray | None:
         if shares[row] > 0.15:
             near = numbers[max(0, row - height // 25) : row + height // 25 + 1]
             if near.any(axis=0).mean() > 0.15:
-                return chosen(numbers, np.bincount(near.ravel(), minlength=len(boxes) + 1)[1:] > 0)
+                return chosen(numbers, touched(near, len(boxes), near > 0))
     return None
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from cineloop.sources.screen.echoes import chosen, morph, patches, scaled
+from cineloop.sources.screen.echoes import Echoes, chosen, hull_of, morph, patches, scaled, touched
 
 _STROKE = 7  # wider than any pen
 
@@ -45,35 +45,79 @@ def stroke_width(shape: tuple[int, ...]) -> int:
     return max(5, scaled(_STROKE, shape))
 
 
-def find_overlays(grey: np.ndarray, colour: np.ndarray, tissue: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def find_overlays(grey: np.ndarray, colour: np.ndarray, echoes: Echoes) -> tuple[np.ndarray, np.ndarray]:
     """Boolean masks of the fixed marks and of the ECG trace, anywhere on the screen."""
-    ink = _ink(grey, colour, tissue)
-    numbers, boxes = patches(morph(ink, cv2.MORPH_CLOSE, 3, scaled(9, grey.shape)))
+    ink, certain = _ink(grey, colour, echoes.tissue)
+    numbers, boxes = patches(morph(ink, cv2.MORPH_CLOSE, 3, echoes.pixels(11)))
     _, top, width, height, area = boxes.T
-    long = (width > 0.12 * grey.shape[1]) & (height < 0.25 * len(grey)) & (area < scaled(7, grey.shape) * width)
+    long = (width > 0.12 * grey.shape[1]) & (height < 0.25 * len(grey)) & (area < echoes.pixels(7) * width)
     # A trace runs along the bottom, or along the top of a screen that is stored upside down.
     is_trace = long & ((top > 0.6 * len(grey)) | (top + height < 0.3 * len(grey)))
-    margin = max(5, scaled(5, grey.shape))
-    words = morph(chosen(numbers, ~is_trace), cv2.MORPH_CLOSE, scaled(9, grey.shape))
+    # A bright reflector can be thin and crisp too, but beams are too wide to draw the upright stem of a letter.
+    stems = _stems_in(numbers, len(boxes), grey, ink)
+    around = morph(hull_of(echoes.tissue), cv2.MORPH_DILATE, echoes.pixels(15))
+    annotated = (ink & ~around).any() or not echoes.inside.all()
+    is_sure = touched(numbers, len(boxes), certain | (ink & ~around))
+    is_word = is_sure | (stems >= (1 if annotated else 3))
+    is_trace &= is_sure
+    margin = max(5, echoes.pixels(5))
+    words = _continued(chosen(numbers, is_word & ~is_trace), grey, echoes) | _plates(grey)
+    words = morph(words, cv2.MORPH_CLOSE, echoes.pixels(9), echoes.pixels(25))
     trace = chosen(numbers, is_trace)
     return morph(words | trace, cv2.MORPH_DILATE, margin), morph(trace, cv2.MORPH_DILATE, margin)
 
 
-def _ink(grey: np.ndarray, colour: np.ndarray, tissue: np.ndarray) -> np.ndarray:
-    """Strokes: thin, with edges far sharper than this scan's speckle, and larger than a bubble."""
+def _ink(grey: np.ndarray, colour: np.ndarray, tissue: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Thin strokes with edges far sharper than this scan's speckle, and those of them that no echo resembles."""
     stroke = stroke_width(grey.shape)
     raised = morph(grey, cv2.MORPH_TOPHAT, stroke)
-    step = cv2.subtract(grey, morph(grey, cv2.MORPH_ERODE, 3))
-    speckle = float(np.percentile(step[tissue][::3], 90))
-    threshold = max(70, 3 * speckle)
-    coloured = (colour > 24) & (raised > 30)
+    step = grey - morph(grey, cv2.MORPH_ERODE, 3)
+    threshold = np.clip(2 * np.percentile(step[tissue][::3], 90), 60, 150)
+    coloured = (colour > 24) & (np.maximum(raised, morph(grey, cv2.MORPH_BLACKHAT, stroke)) > 30)
     crisp = (step > threshold) & (raised > threshold)
-    numbers, boxes = patches((raised > 0.75 * threshold) | coloured)
+    # Callipers are white in a black outline.
+    outline = (grey < 10) & (morph(grey, cv2.MORPH_BLACKHAT, 3) > 30)
+    outlined = (step > 190) & morph(outline, cv2.MORPH_DILATE, 3)
+    numbers, boxes = patches((raised > threshold) | coloured)
     _, _, width, height, area = boxes.T
     crisp_area = np.bincount(numbers[crisp | coloured], minlength=len(area) + 1)[1:]
     size = np.maximum(width, height)
     # A bubble is a filled dot. Letters are open shapes, or long and thin.
     is_dot = (size < 2 * np.minimum(width, height)) & (area > 0.6 * width * height) & (size <= stroke + 2)
     letters = chosen(numbers, (crisp_area > 0.5 * area) & (size >= max(6, stroke)) & ~is_dot)
+    outlined = chosen(numbers, np.bincount(numbers[outlined], minlength=len(area) + 1)[1:] > np.maximum(8, 0.5 * area))
     # Dots and accents count only beside a letter.
-    return letters | (crisp & morph(letters, cv2.MORPH_DILATE, stroke, 3 * stroke))
+    ink = letters | outlined | (crisp & morph(letters, cv2.MORPH_DILATE, stroke, 3 * stroke))
+    return ink, outlined | (letters & coloured)
+
+
+def _continued(words: np.ndarray, grey: np.ndarray, echoes: Echoes) -> np.ndarray:
+    """The words, and the rest of each line where it runs on over bright tissue and stands out less."""
+    lines = morph(words, cv2.MORPH_CLOSE, 1, echoes.pixels(25))
+    lines = morph(lines, cv2.MORPH_OPEN, echoes.pixels(7), echoes.pixels(19)) & words
+    if not lines.any():
+        return words
+    shade = morph(grey * lines, cv2.MORPH_DILATE, 1, grey.shape[1] // 2 | 1)
+    faint = (shade > 0) & (cv2.absdiff(grey, shade) < 25) & (morph(grey, cv2.MORPH_TOPHAT, 1, 5) > 25)
+    numbers, boxes = patches(morph(faint | lines, cv2.MORPH_CLOSE, 3, echoes.pixels(15)))
+    return words | chosen(numbers, touched(numbers, len(boxes), lines))
+
+
+def _plates(grey: np.ndarray) -> np.ndarray:
+    """Even, bright labels with dark letters on them."""
+    filled = morph(grey, cv2.MORPH_CLOSE, stroke_width(grey.shape))
+    even = morph((morph(filled, cv2.MORPH_GRADIENT, 3) < 16) & (filled > 120), cv2.MORPH_OPEN, 7, 15)
+    numbers, boxes = patches(even)
+    sunken = (filled - grey)[even]
+    letters, paper = (np.bincount(numbers[even], part)[1:] / boxes[:, 4] for part in (sunken > 100, sunken < 25))
+    return morph(chosen(numbers, (letters > 0.05) & (paper > 0.45)), cv2.MORPH_DILATE, 3)
+
+
+def _stems_in(numbers: np.ndarray, count: int, grey: np.ndarray, ink: np.ndarray) -> np.ndarray:
+    """How many upright strokes each numbered patch has."""
+    narrow = morph(grey, cv2.MORPH_TOPHAT, 1, stroke_width(grey.shape)) > 60
+    stems = morph(ink & narrow, cv2.MORPH_OPEN, max(5, scaled(5, grey.shape)), 1)
+    stem_numbers, boxes = patches(stems)
+    owner = np.zeros(len(boxes) + 1, int)
+    owner[stem_numbers[stems]] = numbers[stems]
+    return np.bincount(owner, minlength=count + 1)[1:]
