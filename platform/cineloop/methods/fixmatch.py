@@ -1,0 +1,74 @@
+"""FixMatch (Sohn et al. 2020): a confident guess on a weak view of an image is the label for a strong view of it.
+
+loss = labelled loss + λ · mean( [max q ≥ threshold] · cross-entropy(argmax q, p(strong view)) ),  q = p(weak view)
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cineloop.batches.augment import Augmentation
+from cineloop.batches.pool import Pool
+from cineloop.methods.method import Method
+from cineloop.methods.supervised import Supervised
+
+Teacher = Literal["average", "same-pass"]
+
+
+def pseudo_label_loss(weak_logits: Tensor, strong_logits: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
+    """The loss, and the share of the batch that was given each class, (classes,)."""
+    confidence, guess = weak_logits.detach().softmax(1).max(1)
+    confident = (confidence >= threshold).float()
+    loss = (confident * F.cross_entropy(strong_logits, guess, reduction="none")).mean()
+    return loss, weak_logits.new_zeros(weak_logits.shape[1]).index_add_(0, guess, confident) / len(guess)
+
+
+class FixMatch(Method[tuple[Tensor, ...]]):
+    def __init__(
+        self,
+        supervised: Supervised,
+        pool: Pool,
+        *,
+        classes: Sequence[str],
+        batch_size: int,
+        weak: Augmentation,
+        strong: Augmentation,
+        threshold: float,
+        weight: float,
+        teacher: Teacher,
+    ) -> None:
+        super().__init__(supervised.network, supervised.worker)
+        self.supervised, self.pool, self.classes, self.batch_size = supervised, pool, classes, batch_size
+        self.weak, self.strong, self.threshold, self.weight, self.teacher = weak, strong, threshold, weight, teacher
+
+    def advance(self, step: int, steps: int) -> None:
+        self.pool.advance(step, steps)
+
+    def draw(self) -> tuple[Tensor, ...]:
+        images, size = self.pool.draw(self.worker.share(self.batch_size)), self.supervised.size
+        return *self.supervised.draw(), self.weak(images, size), self.strong(images, size)
+
+    def loss(self, batch: tuple[Tensor, ...], average: nn.Module) -> tuple[Tensor, dict[str, Tensor]]:
+        images, labels, weak, strong = batch
+        # Labelled and unlabelled images share one pass, so that batch norm treats them alike.
+        if self.teacher == "same-pass":
+            logits = self.run(self.network, torch.cat([images, strong, weak]))
+            logits, weak_logits = logits[: -len(weak)], logits[-len(weak) :]
+        else:
+            with torch.no_grad():
+                weak_logits = self.run(average, weak)
+            logits = self.run(self.network, torch.cat([images, strong]))
+        labelled = self.supervised.labelled_loss(logits[: len(images)], labels)
+        unlabelled, rates = pseudo_label_loss(weak_logits, logits[len(images) :], self.threshold)
+        return labelled + self.weight * unlabelled, {
+            "labelled_loss": labelled,
+            "unlabelled_loss": unlabelled,
+            "pseudo_label_rate": rates.sum(),
+            **{f"pseudo_label_rate/{name}": rate for name, rate in zip(self.classes, rates, strict=True)},
+        }
+
+    def validate(self, network: nn.Module) -> dict[str, float]:
+        return self.supervised.validate(network)

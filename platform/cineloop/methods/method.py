@@ -1,0 +1,46 @@
+"""What the loop asks of a method."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Generic, TypeVar
+
+from torch import Tensor, nn
+
+from cineloop.batches.precision import mixed_precision
+from cineloop.batches.worker import Worker
+
+Batch = TypeVar("Batch")
+
+
+class Method(ABC, Generic[Batch]):
+    """How to draw a batch, its loss, and how to validate. The loop owns everything else.
+
+    `draw` and `loss` are captured as one CUDA graph, so their shapes must be fixed and they must not wait for the
+    host (no `.item()`, no boolean indexing). A method that cannot keep to that sets `static_shapes` to False.
+    """
+
+    static_shapes = True
+    # The validation metric that picks the weights to keep. Higher is better.
+    goal = "balanced_accuracy"
+
+    def __init__(self, network: nn.Module, worker: Worker) -> None:
+        self.network, self.worker = network, worker
+
+    def advance(self, step: int, steps: int) -> None:  # noqa: B027
+        """Runs on the host before each step, to refill a pool or ramp a weight in place."""
+
+    @abstractmethod
+    def draw(self) -> Batch:
+        """This worker's part of the next batch, augmented, from PyTorch's global generator."""
+
+    @abstractmethod
+    def loss(self, batch: Batch, average: nn.Module) -> tuple[Tensor, dict[str, Tensor]]:
+        """The mean loss, and scalars to plot. `average` is the network's moving average, in eval mode."""
+
+    @abstractmethod
+    def validate(self, network: nn.Module) -> dict[str, float]:
+        """Metrics over the whole validation split, the same on every worker."""
+
+    def run(self, network: nn.Module, *inputs: Tensor) -> Any:
+        """A pass through `network`, in the hardware's best precision."""
+        with mixed_precision(self.worker.device):
+            return network(*inputs)

@@ -1,0 +1,17 @@
+"""An encoder with one linear head."""
+
+from torch import Tensor, nn
+
+from cineloop.networks.resnet import ResNet, ResNetShape
+
+
+class Classifier(nn.Module):
+    """Grey images (batch, 1, size, size) in 0-1 to logits (batch, classes)."""
+
+    def __init__(self, shape: ResNetShape, classes: int) -> None:
+        super().__init__()
+        self.encoder = ResNet(shape)
+        self.head = nn.Linear(self.encoder.channels, classes)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.encoder(images).mean((2, 3))).float()

@@ -1,0 +1,109 @@
+"""All that a run carries from one step to the next, and its checkpoint."""
+
+import copy
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from cineloop.batches.precision import place
+from cineloop.batches.worker import Worker
+from cineloop.training.schedule import Schedule
+
+MOMENTUM = 0.9
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`content` is a safetensors file. Random draws follow from the seed and the step, so it holds no generator."""
+
+    step: int
+    content: bytes
+
+    def group(self, prefix: str) -> dict[str, Tensor]:
+        tensors = safetensors.torch.load(self.content)
+        return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+
+    def best_weights(self) -> dict[str, Tensor]:
+        return self.group("best/")
+
+    def notes(self) -> dict:
+        """`history` (step and metrics, at each report), `best_score` and `best_step`."""
+        return json.loads(self.group("notes")[""].numpy().tobytes())
+
+
+class State:
+    def __init__(self, network: nn.Module, schedule: Schedule, worker: Worker) -> None:
+        place(network, worker.device)
+        self.network, self.worker = network.train(), worker
+        self.average = copy.deepcopy(network).eval().requires_grad_(False)
+        self.trained = [weight for weight in network.parameters() if weight.requires_grad]
+        self.optimizer = _optimizer(self.trained, schedule)
+        self.step = 0
+        self.history: list[tuple[int, dict[str, float]]] = []
+        self.best, self.best_score, self.best_step = _copy(self.average), -torch.inf, 0
+        # Buffers too: an average with the live network's batch-norm statistics predicts badly.
+        self._live, self._averaged = _floats(network), _floats(self.average)
+
+    def update_average(self, decay: float) -> None:
+        torch._foreach_lerp_(self._averaged, self._live, 1 - decay)
+
+    def agree_on_buffers(self) -> None:
+        """Each worker's batch norm sees its own images only. Afterwards all workers hold the same state."""
+        for buffer in (*self.network.buffers(), *self.average.buffers()):
+            if buffer.is_floating_point():
+                self.worker.mean(buffer)
+
+    def is_finite(self) -> bool:
+        return bool(torch.stack(torch._foreach_norm(self._averaged)).isfinite().all())
+
+    def keep_if_best(self, score: float) -> None:
+        """A tie goes to the later weights, and so does a run with nothing to validate on, whose score is NaN."""
+        if not score < self.best_score:
+            self.best, self.best_score, self.best_step = _copy(self.average), score, self.step
+
+    def checkpoint(self) -> Checkpoint:
+        groups = {"network": self.network.state_dict(), "average": self.average.state_dict(), "best": self.best}
+        groups |= {f"optimizer/{index}": slots for index, slots in self.optimizer.state_dict()["state"].items()}
+        tensors = {f"{group}/{name}": value for group, values in groups.items() for name, value in values.items()}
+        notes = json.dumps({"history": self.history, "best_score": self.best_score, "best_step": self.best_step})
+        tensors["notes"] = torch.frombuffer(bytearray(notes.encode()), dtype=torch.uint8)
+        return Checkpoint(self.step, safetensors.torch.save({n: t.cpu().contiguous() for n, t in tensors.items()}))
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self.network.load_state_dict(checkpoint.group("network/"))
+        self.average.load_state_dict(checkpoint.group("average/"))
+        weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
+        slots: dict[int, dict[str, Tensor]] = defaultdict(dict)
+        for path, value in checkpoint.group("optimizer/").items():
+            index, name = path.split("/")
+            weight = weights[int(index)]
+            # A fused optimiser walks memory in order, so its slots must be laid out as the channels-last weights are.
+            slots[int(index)][name] = torch.empty_like(weight).copy_(value) if value.ndim else value
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": slots})
+        notes = checkpoint.notes()
+        self.step, self.history = checkpoint.step, [(step, metrics) for step, metrics in notes["history"]]
+        self.best, self.best_score, self.best_step = checkpoint.best_weights(), notes["best_score"], notes["best_step"]
+
+
+def _optimizer(weights: list[nn.Parameter], schedule: Schedule) -> torch.optim.Optimizer:
+    groups = [
+        {"params": [weight for weight in weights if weight.ndim > 1], "weight_decay": schedule.weight_decay},
+        {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0.0},  # norms and biases
+    ]
+    if schedule.optimizer == "sgd":
+        return torch.optim.SGD(groups, schedule.learning_rate, MOMENTUM, nesterov=True, fused=True)
+    return torch.optim.Adam(
+        groups, schedule.learning_rate, fused=True, decoupled_weight_decay=schedule.optimizer == "adamw"
+    )
+
+
+def _floats(network: nn.Module) -> list[Tensor]:
+    return [value for value in network.state_dict().values() if value.is_floating_point()]
+
+
+def _copy(network: nn.Module) -> dict[str, Tensor]:
+    return {name: value.clone() for name, value in network.state_dict().items()}
