@@ -1,0 +1,63 @@
+"""Running an ingest's chunks: here while the work is small, and on Ray Data once it repays Ray's start."""
+
+import io
+import os
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from cineloop.cluster import cluster_is_configured
+from cineloop.dataset.decode import Decoder
+from cineloop.errors import CineloopError
+
+TRIAL_SECONDS = 1.0
+SECONDS_TO_START_RAY, SECONDS_TO_JOIN_RAY = 12, 5
+
+
+def run_chunks(decoder: Decoder, chunks: list[pl.DataFrame]) -> Iterator[tuple[int, pl.DataFrame]]:
+    """Yields each chunk's number of files and what it set aside. Chunks weigh the same, so a few time them all."""
+    began = time.process_time()
+    for done, chunk in enumerate(chunks):
+        spent = time.process_time() - began
+        if spent > TRIAL_SECONDS and _ray_repays(spent / max(done, 1) * (len(chunks) - done), len(chunks) - done):
+            yield from run_on_ray(decoder, chunks[done:])
+            return
+        yield len(chunk), decoder(chunk)
+
+
+def _ray_repays(seconds_left: float, chunks_left: int) -> bool:
+    if cluster_is_configured():
+        return seconds_left * (1 - 1 / chunks_left) > SECONDS_TO_JOIN_RAY
+    return seconds_left * (1 - 1 / min(os.cpu_count() or 1, chunks_left)) > SECONDS_TO_START_RAY
+
+
+def run_on_ray(decoder: Decoder, chunks: list[pl.DataFrame]) -> Iterator[tuple[int, pl.DataFrame]]:
+    """Only names go to the workers, and only what they set aside comes back: they write the pixels themselves."""
+    import ray
+
+    from cineloop.cluster.session import connect
+
+    with connect():
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = context.print_on_execution_start = False
+        work = ray.data.from_items([{"chunk": _packed(chunk)} for chunk in chunks], override_num_blocks=len(chunks))
+        try:
+            for result in work.map_batches(_decode_batch, batch_size=None, fn_args=(decoder,)).iter_rows():
+                yield result["files"], pl.read_parquet(result["set_aside"])
+        except ray.exceptions.RayError as error:
+            cause = getattr(error, "cause", error)
+            if isinstance(cause, CineloopError):
+                raise cause from None
+            raise CineloopError(f"A Ray worker failed: {error}\nRun this again: it goes on from there.") from None
+
+
+def _decode_batch(batch: dict[str, Any], decoder: Decoder) -> dict[str, list[Any]]:
+    chunks = [pl.read_parquet(bytes(chunk)) for chunk in batch["chunk"]]
+    return {"files": [len(chunk) for chunk in chunks], "set_aside": [_packed(decoder(chunk)) for chunk in chunks]}
+
+
+def _packed(table: pl.DataFrame) -> bytes:
+    table.write_parquet(buffer := io.BytesIO())
+    return buffer.getvalue()

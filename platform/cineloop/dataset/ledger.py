@@ -1,0 +1,92 @@
+"""What became of each source file. It names real files, so it stays in CINELOOP_HOME."""
+
+import hashlib
+import os
+import time
+import uuid
+from pathlib import Path
+
+import polars as pl
+
+from cineloop.dataset.decode import PREVIEWS_A_REASON
+from cineloop.home import home
+from cineloop.sources.listing import MASK, Source
+from cineloop.sources.problems import Problem
+from cineloop.sources.spelling import FORMULA_STARTS, as_text
+
+DUPLICATE, EXCLUDED = "duplicate", "excluded by the sheet"
+
+
+def _folder(kind: str, location: str) -> Path:
+    return home(kind, f"{Path(location).name[:40]}-{hashlib.sha256(os.fsencode(location)).hexdigest()[:8]}")
+
+
+def outcomes(source: Source, jobs: pl.DataFrame, set_aside: pl.DataFrame) -> pl.DataFrame:
+    """One row a source file: `file`, `outcome`, `reason`, `id` and `detail`. A mask has its image's id."""
+    causes = set_aside.select("stamp", cause="reason", detail="detail").unique("stamp")
+    scans = jobs.select("file", "stamp", "reason", id="image").join(causes, on="stamp", how="left")
+    masks = (
+        jobs.drop_nulls("mask")
+        .select(
+            file="mask",
+            stamp="mask_stamp",
+            reason=pl.when(pl.col("reason").is_not_null() | pl.col("image").is_null()).then(
+                pl.lit("mask of a skipped file")
+            ),
+            id="image",
+        )
+        .join(causes, on="stamp", how="left")
+        .sort(pl.col("reason").is_not_null())
+        .unique("file", keep="first")
+    )
+    decoded = pl.concat([scans, masks]).select("file", "id", "detail", late=pl.coalesce("reason", "cause"), seen=True)
+    reason = pl.when("seen").then("late").otherwise(pl.col("reason").replace(MASK, "mask of a skipped file"))
+    return (
+        source.entries.select("file", "reason")
+        .join(decoded, on="file", how="left", maintain_order="left")
+        .with_columns(reason=reason)
+        .select(
+            "file",
+            outcome=pl.when(pl.col("reason").is_null()).then(pl.lit("kept")).otherwise(pl.lit("skipped")),
+            reason="reason",
+            id=pl.when(pl.col("reason").is_null() | (pl.col("reason") == DUPLICATE)).then("id"),
+            detail="detail",
+        )
+    )
+
+
+def write_ledger(location: str, rows: pl.DataFrame) -> Path:
+    """A new file each time: an earlier ledger may be the only link to another source's files."""
+    path = _folder("ledgers", location) / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}.csv"
+    runs_as_formula = pl.col("file").str.head(1).is_in(FORMULA_STARTS)
+    rows.with_columns(file=pl.when(runs_as_formula).then("./" + pl.col("file")).otherwise("file")).write_csv(path)
+    return path
+
+
+def write_problems(ledger: Path, problems: list[Problem]) -> Path:
+    """Beside the ledger, with a line for every row and file that a problem concerns."""
+    lines = [
+        (problem.kind, row, file and as_text(file), as_text(problem.message))
+        for problem in problems
+        for row, file in [*((row, None) for row in problem.rows), *((None, file) for file in problem.files)]
+        or [(None, None)]
+    ]
+    path = ledger.with_suffix(".problems.csv")
+    schema = {"kind": pl.String, "row": pl.Int64, "file": pl.String, "message": pl.String}
+    pl.DataFrame(lines, schema, orient="row").write_csv(path)
+    return path
+
+
+def keep_previews(location: str, set_aside: pl.DataFrame) -> None:
+    for (reason,), rows in set_aside.drop_nulls("preview").group_by("reason"):
+        folder = _folder("set-aside", location) / reason
+        folder.mkdir(exist_ok=True)
+        room = max(0, PREVIEWS_A_REASON - len(list(folder.iterdir())))
+        for stamp, jpeg in rows.select("stamp", "preview").head(room).iter_rows():
+            (folder / f"{stamp}.jpg").write_bytes(jpeg)
+
+
+def previews(location: str) -> dict[str, list[bytes]]:
+    """Some JPEGs of what ingests with this CINELOOP_HOME set aside, by reason."""
+    folders = sorted(_folder("set-aside", location).iterdir())
+    return {folder.name: [path.read_bytes() for path in sorted(folder.glob("*.jpg"))] for folder in folders}

@@ -1,0 +1,110 @@
+"""Folding one source's scans and labels into a dataset's images table."""
+
+import polars as pl
+
+from cineloop.dataset.pseudonyms import Pseudonyms
+from cineloop.dataset.splits import LABELLED
+from cineloop.labels import Split
+from cineloop.schemas.tables import Images, Stored
+from cineloop.sources.labelling import renamed_together
+from cineloop.sources.problems import Problem
+from cineloop.sources.sheet import KEPT
+
+LABELS = ("view", "diagnosis", "grade", "maneuver", "given_split")
+MASK_COLUMNS = [column for column in Stored.column_names() if column.startswith("mask_")]
+
+
+def merge(
+    earlier: pl.DataFrame, scans: pl.DataFrame, pseudonyms: Pseudonyms, masks_are_named: bool
+) -> tuple[pl.DataFrame, list[Problem]]:
+    """The images table after an ingest. `split` is null for patients who have none yet.
+
+    Args:
+        scans: One row an image, as `settle` gives it, with the Stored columns and `exported`, which marks a still
+            that came from this dataset and only brings labels back.
+        masks_are_named: Whether the source says which files have masks. If not, earlier masks stay.
+    """
+    scans = scans.rename({"patient": "given_patient", "study": "given_study", "split": "given_split"}, strict=False)
+    fresh = scans.filter(~pl.col("exported"))
+    # A changed file replaces its old self, but a tagged one under a name that is used again is another scan.
+    replaced = (
+        pl.col("origin").is_in(fresh["origin"].implode())
+        & ~pl.col("image").is_in(scans["image"].implode())
+        & pl.col("patient_tag").is_null()
+    )
+    notes = []
+    if count := len(earlier.filter(replaced)):
+        notes.append(f"{count:,} file(s) changed since they were ingested, and replace their earlier images.")
+    known = _unsettle_pool(earlier).filter(~replaced)
+
+    facts = fresh.select("image", "given_patient", "given_study", *Stored.column_names())
+    again = facts.join(known, on="image", how="semi")
+    known = known.update(again, on="image")
+    if masks_are_named:
+        known = known.update(again.select("image", *MASK_COLUMNS), on="image", include_nulls=True)
+    table = pl.concat([known, facts.join(known, on="image", how="anti")], how="diagonal", rechunk=False)
+    table = _with_ids(table, pseudonyms)
+
+    for column in (column for column in LABELS if column in scans.columns):
+        table = _relabel(table, scans, column)
+    for column in (column for column in scans.columns if column.startswith(KEPT)):
+        if column not in table.columns:
+            table = table.with_columns(pl.lit(None, pl.String).alias(column))
+        table = table.update(scans.select("image", column), on="image", include_nulls=True)
+    diagnoses = pl.col("diagnosis").drop_nulls()
+    table = table.with_columns(diagnosis=pl.when(diagnoses.n_unique() == 1).then(diagnoses.first()).over("study"))
+    return table, [Problem(kind="note", message=note) for note in (*notes, *_changes(earlier, table))]
+
+
+def _unsettle_pool(images: pl.DataFrame) -> pl.DataFrame:
+    """Until a dataset holds someone out, its unlabelled patients are in train only for want of a label."""
+    if (images["split"] != Split.TRAIN).any():
+        return images
+    return images.with_columns(split=pl.when(LABELLED.any().over("patient")).then("split"))
+
+
+def _with_ids(table: pl.DataFrame, pseudonyms: Pseudonyms) -> pl.DataFrame:
+    if table["patient_tag"].is_not_null().any():
+        table = table.with_columns(renamed_together("given_patient", "patient_tag"))
+    stand_in = pl.format("p{}", pl.coalesce("given_study", "image").str.slice(1))
+    table = table.with_columns(patient=pl.coalesce("given_patient", stand_in))
+    pairs = table.select("patient", "given_study").unique()
+    studies = pairs.with_columns(
+        study=pl.Series([pseudonyms.of("study", *pair) for pair in pairs.rows()], dtype=pl.String)
+    )
+    found = table.select(pairs.columns).join(
+        studies, on=pairs.columns, how="left", nulls_equal=True, maintain_order="left"
+    )
+    return table.with_columns(found["study"])
+
+
+def _relabel(table: pl.DataFrame, scans: pl.DataFrame, column: str) -> pl.DataFrame:
+    """A label changes only where its sheet has changed, so an unchanged source does not undo a correction."""
+    said = table.select("image").join(
+        scans.select("image", "exported", new=column), on="image", how="left", maintain_order="left"
+    )
+    new, exported, source = pl.col("new"), pl.col("exported"), pl.col(f"source_{column}")
+    as_exported = pl.col("split" if column == "given_split" else column)
+    changed = exported.is_not_null() & new.ne_missing(pl.when(exported).then(as_exported).otherwise(source))
+    table = table.with_columns(said["exported"], said["new"]).with_columns(changed=changed)
+    changed = pl.col("changed")
+    value = pl.when(changed).then(new).otherwise(column)
+    if column in ("diagnosis", "given_split"):
+        # An export may hold only some of a study's or a patient's stills; what it changes holds for them all.
+        unit, spreads = ("study", changed) if column == "diagnosis" else ("patient", changed & exported)
+        spread = pl.when(spreads).then(new).max().over(unit)
+        value = pl.when(spreads.any().over(unit)).then(spread).otherwise(value)
+    table = table.with_columns(
+        value.alias(column), pl.when(~exported).then(new).otherwise(source).alias(f"source_{column}")
+    )
+    return table.drop("exported", "new", "changed").cast({column: Images.columns()[column].dtype})
+
+
+def _changes(earlier: pl.DataFrame, table: pl.DataFrame) -> list[str]:
+    both, notes = earlier.select("image", *LABELS[:4]).join(table.select("image", *LABELS[:4]), on="image"), []
+    for column in LABELS[:4]:
+        old, new = both[column], both[f"{column}_right"]
+        changed, removed = (old != new).sum(), (old.is_not_null() & new.is_null()).sum()
+        if changed or removed:
+            notes.append(f"The {column} of {changed:,} image(s) changed, and {removed:,} lost theirs.")
+    return notes

@@ -1,0 +1,80 @@
+"""Which files still need decoding, and in what chunks."""
+
+import os
+from collections.abc import Iterable
+from itertools import islice
+
+import polars as pl
+
+from cineloop.dataset.decode import Decoder
+from cineloop.dataset.reader import read_table
+from cineloop.dataset.storage import S3, Store
+from cineloop.schemas.tables import Receipts
+from cineloop.sources.listing import Source
+from cineloop.sources.stills import Preprocessing
+
+# Work is weighed in bytes. A chunk is a few seconds of it, which is the most that a kill can lose.
+CHUNK_WEIGHT = 32 * 2**20
+LIGHTEST_FILE, HEAVIEST_FIRST_FRAME, WHOLE_CINE_FACTOR = 16 * 2**10, 256 * 2**10, 8
+
+
+def list_jobs(source: Source, decoder: Decoder) -> pl.DataFrame:
+    """One row a scan: `file`, `size`, `mask`, and the `origin`, `stamp` and `mask_stamp` that find its receipt."""
+    root = decoder.root if decoder.root.startswith(S3) else os.path.realpath(decoder.root)
+    settings, keyed = f"{Preprocessing().version} {decoder.mirror}", decoder.pseudonyms.of
+
+    def stamped(files: pl.DataFrame) -> pl.DataFrame:
+        files = files.with_columns(
+            origin=_texts(keyed("origin", f"{root}/{file}") for (file,) in files[["file"]].iter_rows())
+        )
+        states = files.select(pl.concat_str("origin", "size", "modified", separator=" ")).iter_rows()
+        return files.with_columns(stamp=_texts(keyed("stamp", state, settings) for (state,) in states))
+
+    masks = stamped(source.entries.filter(pl.col("file").is_in(source.scans["mask"].drop_nulls().implode())))
+    masks = masks.select(mask="file", mask_stamp="stamp")
+    jobs = stamped(source.scans).join(masks, on="mask", how="left", maintain_order="left")
+    return jobs.select("file", "size", "mask", "origin", "stamp", "mask_stamp")
+
+
+def _texts(texts: Iterable[str]) -> pl.Series:
+    """A slice at a time, since Python's strings take several times the memory of Polars'."""
+    texts, slices = iter(texts), [pl.Series(dtype=pl.String)]
+    while batch := list(islice(texts, 20_000)):
+        slices.append(pl.Series(batch))
+    return pl.concat(slices)
+
+
+def with_receipts(jobs: pl.DataFrame, store: Store) -> pl.DataFrame:
+    """The jobs with the columns of the best receipt for each, and `received`, which says whether there is one."""
+    tables = [read_table(store, name) for name in store.names("receipts", ".parquet")]
+    receipts = pl.concat([Receipts.create_empty(), *tables], rechunk=False).drop("origin").with_columns(received=True)
+    receipts = receipts.rename({"mask_stamp": "stored_mask"})
+    if receipts["stamp"].is_duplicated().any():
+        receipts = (
+            receipts.join(jobs.select("stamp", "mask_stamp"), on="stamp", maintain_order="left")
+            .sort(
+                pl.col("stored_mask").eq_missing("mask_stamp"), pl.col("video_part").is_not_null(), maintain_order=True
+            )
+            .unique("stamp", keep="last")
+            .drop("mask_stamp")
+        )
+    jobs = jobs.join(receipts, on="stamp", how="left", maintain_order="left")
+    its_mask = pl.col("stored_mask") == pl.col("mask_stamp")
+    masks = (pl.when(its_mask).then(column) for column in receipts.columns if column.startswith("mask_"))
+    return jobs.with_columns(*masks, pl.col("received").fill_null(False)).drop("stored_mask")
+
+
+def unfinished(jobs: pl.DataFrame) -> pl.DataFrame:
+    """Of `with_receipts` and a column `whole`: files never decoded, and those that now need a mask or every frame."""
+    lacks_mask = pl.col("mask").is_not_null() & pl.col("mask_part").is_null()
+    lacks_frames = pl.col("whole") & (pl.col("frames") > 1) & pl.col("video_part").is_null()
+    return jobs.filter(~pl.col("received") | (pl.col("reason").is_null() & (lacks_mask | lacks_frames)))
+
+
+def in_chunks(jobs: pl.DataFrame) -> list[pl.DataFrame]:
+    """In order of name, so that a patient's stills lie together."""
+    first_frame = pl.col("size").clip(LIGHTEST_FILE, HEAVIEST_FIRST_FRAME)
+    is_large = pl.col("size") > HEAVIEST_FIRST_FRAME
+    weight = pl.when(pl.col("whole") & is_large).then(pl.col("size") * WHOLE_CINE_FACTOR).otherwise(first_frame)
+    jobs = jobs.select("file", "mask", "whole", "origin", "stamp", "mask_stamp", chunk=weight.cum_sum() // CHUNK_WEIGHT)
+    return jobs.partition_by("chunk", include_key=False)

@@ -1,0 +1,213 @@
+"""Reading a dataset: tables as Polars frames, pixels as arrays."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from cineloop.dataset.parts import read_rows, stream_rows
+from cineloop.dataset.storage import Store, absolute
+from cineloop.errors import InputError
+from cineloop.labels import Split
+from cineloop.schemas.manifest import FORMAT_VERSION, Manifest
+from cineloop.sources.sheet import KEPT
+from cineloop.sources.stills import Preprocessing
+
+DEV_SIZE, FOLD = 479, 0
+COMMON_COLUMNS = ("image", "patient", "study", "split", "pixel_hash")
+STILL_COLUMNS = (*COMMON_COLUMNS, "view", "diagnosis")
+VIDEO_COLUMNS = (*COMMON_COLUMNS, "frames", "height", "width", "fps", "grade", "maneuver")
+MASK_COLUMNS = (*COMMON_COLUMNS, "frame", "frames", "height", "width", "spacing_y_mm", "spacing_x_mm", "view")
+
+
+def manifest_name(version: int) -> str:
+    return f"manifests/{version:06}.json"
+
+
+def versions(store: Store) -> list[int]:
+    stems = (name.removeprefix("manifests/").removesuffix(".json") for name in store.names("manifests", ".json"))
+    return [int(stem) for stem in stems if stem.isdecimal()]
+
+
+def apply_scheme(images: pl.DataFrame, folds: pl.DataFrame, drop_leaks: bool) -> pl.DataFrame:
+    """The images that one scheme's rows of the folds table use, with its splits and without the labels it hides."""
+    listed = pl.col("hide_view").is_not_null()
+    used = (
+        images.join(folds, on="image", how="left", suffix="_of_fold", maintain_order="left")
+        .with_columns(
+            split=pl.when(listed).then("split_of_fold").otherwise("split"),
+            view=pl.when("hide_view").then(None).otherwise("view"),
+            diagnosis=pl.when("hide_diagnosis").then(None).otherwise("diagnosis"),
+        )
+        .filter(pl.col("split").is_not_null())
+        .select(images.columns)
+    )
+    if not drop_leaks:
+        return used
+    rank = pl.col("split").cast(pl.Enum(Split)).to_physical()
+    return used.with_columns(_leaks=rank < rank.max().over("pixel_hash")).filter(
+        ~pl.col("_leaks").any().over("patient")
+    )[images.columns]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """One version of a dataset, which never changes.
+
+    Rows come in an order that depends on their pixels alone, a patient's together. Ids depend on the pseudonym
+    key, so a seeded choice should start from this order, not from sorted ids.
+    """
+
+    store: Store
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, location: str | os.PathLike[str], version: int | None = None) -> Self:
+        """The newest version, unless one is named."""
+        store = Store(absolute(location))
+        found = versions(store)
+        if not found:
+            raise InputError(f"{store.location} is not a dataset. Make one with `cineloop ingest SOURCE DATASET`.")
+        if version is not None and version not in found:
+            raise InputError(f"{store.location} has no version {version}: its newest is {max(found)}.")
+        name = manifest_name(version or max(found))
+        with store.reading(name) as file:
+            content = file.read()
+        try:
+            fields = json.loads(content)
+            if fields["format_version"] == FORMAT_VERSION:
+                return cls(store, Manifest.model_validate(fields))
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{store.path(name)} is damaged. Remove it to go back to the version before.") from None
+        raise InputError(
+            f"{store.location} has format {fields['format_version']}, and this cineloop reads format "
+            f"{FORMAT_VERSION}. Use the cineloop that wrote it, or ingest the source into a new dataset."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.store, self.manifest)  # without the cached table
+
+    @property
+    def location(self) -> str:
+        return self.store.location
+
+    @property
+    def version(self) -> int:
+        return self.manifest.version
+
+    @property
+    def fingerprint(self) -> str:
+        return self.manifest.fingerprint
+
+    @property
+    def synthetic(self) -> bool:
+        return self.manifest.synthetic
+
+    @property
+    def layouts(self) -> tuple[str, ...]:
+        return self.manifest.layouts
+
+    @property
+    def schemes(self) -> tuple[tuple[int, int], ...]:
+        """Each (dev_size, fold) that can be chosen. A dataset other than TMED-2 has only the default."""
+        return self.manifest.schemes or ((DEV_SIZE, FOLD),)
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(**self.manifest.preprocessing)
+
+    @property
+    def mask_classes(self) -> tuple[str, ...]:
+        return self.manifest.mask_classes
+
+    @property
+    def kept_columns(self) -> tuple[str, ...]:
+        return self.manifest.kept_columns
+
+    @cached_property
+    def images(self) -> pl.DataFrame:
+        """The images table as it is stored, with every label and under no scheme."""
+        return read_table(self.store, self.manifest.images)
+
+    @property
+    def folds(self) -> pl.DataFrame:
+        return read_table(self.store, self.manifest.folds)
+
+    def stills(self, dev_size: int = DEV_SIZE, fold: int = FOLD) -> pl.DataFrame:
+        """One row a still that the scheme uses. The unlabelled pool is the rows whose split is train."""
+        return self._public(self.used(dev_size, fold), STILL_COLUMNS)
+
+    def videos(self, dev_size: int = DEV_SIZE, fold: int = FOLD) -> pl.DataFrame:
+        """One row a cine that is stored whole. It shares its `image` with the still of its first frame."""
+        return self._public(self.used(dev_size, fold).drop_nulls("video_part"), VIDEO_COLUMNS)
+
+    def masks(self, dev_size: int = DEV_SIZE, fold: int = FOLD) -> pl.DataFrame:
+        """One row an annotated frame, of a still (`frames` is 1) or of a video."""
+        rows = self.used(dev_size, fold).drop_nulls("mask_part").rename({"mask_frames": "frame"}).explode("frame")
+        return self._public(rows, MASK_COLUMNS)
+
+    def used(self, dev_size: int = DEV_SIZE, fold: int = FOLD) -> pl.DataFrame:
+        """The images table under one scheme."""
+        if (dev_size, fold) not in self.schemes:
+            choices = ", ".join(f"{size}/{number}" for size, number in self.schemes)
+            raise InputError(f"{self.location} has no --dev-size {dev_size} with --fold {fold}. It has: {choices}.")
+        return apply_scheme(self.images, self.folds.filter(dev_size=dev_size, fold=fold), self.manifest.drop_leaks)
+
+    def pixels(self, images: Sequence[str] | pl.Series) -> np.ndarray:
+        """Those stills, in that order, as uint8 (n, 112, 112)."""
+        rows = self._look_up(images, "still_part", "still_row").with_row_index("place")
+        size = self.preprocessing.still_size
+        out = np.empty((len(rows), size, size), np.uint8)
+
+        def read(part: pl.DataFrame) -> None:
+            read_rows(self.store, part["still_part"][0], part["still_row"].to_numpy(), out, part["place"].to_numpy())
+
+        with ThreadPoolExecutor(8) as threads:
+            list(threads.map(read, rows.partition_by("still_part")))
+        return out
+
+    def frames(self, image: str, chosen: Sequence[int] | None = None, chunk: int = 32) -> Iterator[np.ndarray]:
+        """A video's frames, or only the chosen ones in that order, as uint8 (up to `chunk`, height, width) arrays."""
+        part, count, *shape = self._look_up([image], "video_part", "frames", "height", "width").row(0)
+        chosen = range(count) if chosen is None else [int(frame) for frame in chosen]
+        if not all(0 <= frame < count for frame in chosen):
+            raise IndexError(f"{image} has {count} frames")
+        rows = stream_rows(self.store, part, chosen, tuple(shape))
+        while frames := [frame for (frame,) in islice(rows, chunk)]:
+            yield np.stack(frames)
+
+    def annotated(self, masks: pl.DataFrame) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each of those rows of `masks()`, in order: the frame and its mask, both uint8 (height, width)."""
+        stored = self._look_up(masks["image"], "mask_part", "mask_row", "mask_frames", "height", "width")
+        stored = stored.with_columns(frame=masks["frame"], run=pl.struct("mask_part", "height", "width").rle_id())
+        for run in stored.partition_by("run"):
+            rows = [row["mask_row"] + row["mask_frames"].index(row["frame"]) for row in run.iter_rows(named=True)]
+            pairs = stream_rows(self.store, run["mask_part"][0], rows, (run["height"][0], run["width"][0]))
+            yield from ((frame, mask) for frame, mask in pairs)
+
+    def _public(self, rows: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
+        return rows.select(*columns, *(pl.nth(rows.get_column_index(KEPT + c)).alias(c) for c in self.kept_columns))
+
+    def _look_up(self, images: Sequence[str] | pl.Series, *columns: str) -> pl.DataFrame:
+        asked = pl.Series("image", images, dtype=pl.String).to_frame()
+        rows = asked.join(self.images.select("image", *columns), on="image", how="left", maintain_order="left")
+        if len(missing := rows.filter(pl.col(columns[0]).is_null())):
+            kind = columns[0].removesuffix("_part")
+            raise InputError(f"{self.location} has no {kind} with the id {missing['image'][0]}.")
+        return rows.select(columns)
+
+
+def read_table(store: Store, name: str) -> pl.DataFrame:
+    with store.reading(name) as file:
+        content = file.read()
+    try:
+        return pl.read_parquet(content)
+    except pl.exceptions.PolarsError:
+        raise InputError(f"{store.path(name)} is damaged. Restore it, or ingest into a new dataset.") from None

@@ -1,0 +1,108 @@
+"""TMED-2: three sets of `{patient}s{study}_{image}.png`, and a pair of sheets for each size and fold."""
+
+import re
+from pathlib import Path
+
+import polars as pl
+
+from cineloop.errors import InputError
+from cineloop.labels import Split
+from cineloop.sources.layouts import Layout
+from cineloop.sources.problems import Problem, agree, rows_in_words, unmatched
+from cineloop.sources.sheet import read_cells, read_sheet
+from cineloop.sources.spelling import EXCLUDE, label
+
+POOL = "unlabeled_set"
+# Names repeat between labeled/ and unlabeled/, so an image's key is its folder and its name.
+FOLDER = rf"(?:^|/)((?:view_and_diagnosis_labeled_set|view_labeled_set)/(?:un)?labeled|{POOL})(?:/|$)"
+NAME = r"/(?<name>(?<patient>\d+)s(?<study>\d+)_\d+\.png)$"
+PART = r"(?:^|/)DEV(\d+)/TMED2_fold(\d)_labeledpart\.csv$"
+LABELS = {"file": ("querykey",), "view": ("viewlabel",), "diagnosis": ("diagnosislabel",)}
+PLACES = {"file": ("querykey",), "folder": ("sourcefolder",)}
+SPLITS = {"view_split": ("viewclassifiersplit",), "diagnosis_split": ("diagnosisclassifiersplit",)}
+
+
+def read(root: Path, files: pl.DataFrame) -> Layout | None:
+    path = pl.lit("/".join(root.parts[-3:]) + "/") + pl.col("file")  # the source may be one of the sets' folders
+    scans = files.select("file", path.str.extract_groups(NAME).struct.unnest(), folder=path.str.extract(FOLDER))
+    scans = scans.drop_nulls()
+    if scans.is_empty():
+        return None
+    scans = scans.filter((pl.col("folder") == POOL) | pl.struct("folder", "name").is_first_distinct())
+    scans = scans.with_columns(study=pl.format("{}s{}", "patient", "study"))
+
+    sheets = [root / file for file in files["file"].filter(files["file"].str.ends_with(".csv"))]
+    if root.name == "approved_users_only":
+        sheets += sorted(root.parent.glob("DEV*/*.csv"))
+    parts = {(int(m[1]), int(m[2])): sheet for sheet in sheets[::-1] if (m := re.search(PART, sheet.as_posix()))}
+    per_image = [sheet for sheet in sheets if sheet.name == "labels_per_image.csv"]
+    scans, problems = _with_labels(scans, per_image[:1] or list(parts.values()))
+
+    folds = None
+    if parts:
+        labelled = scans.filter((pl.col("folder") != POOL).any().over("patient"))
+        folds = pl.concat(_fold(labelled, part, *scheme) for scheme, part in sorted(parts.items()))
+        scans = scans.with_columns(split=pl.lit(Split.TRAIN.value))
+    else:
+        message = "No DEV*/TMED2_fold*_labeledpart.csv is in the source, so the splits are not the published ones."
+        problems.append(Problem(kind="note", message=message))
+    return Layout("tmed2", scans.drop("name", "folder"), problems, folds=folds, own_ids=True)
+
+
+def _with_labels(scans: pl.DataFrame, paths: list[Path]) -> tuple[pl.DataFrame, list[Problem]]:
+    if not paths:
+        return scans, []
+    sheets = [read_sheet(path, names=LABELS) for path in paths]
+    name = sheets[0].name
+    rows = pl.concat(_require(path, sheet.rows, LABELS) for path, sheet in zip(paths, sheets, strict=True))
+    rows = rows.rename({"file": "name"}).with_columns(study=pl.col("name").str.extract(r"^(\d+s\d+)_"))
+    labelled = scans.filter(pl.col("folder").str.ends_with("/labeled"))
+    claims = rows.join(labelled.select("name", "file"), on="name")
+    views, view_conflicts = agree(claims, "view", "file", name)
+    diagnoses, conflicts = agree(rows, "diagnosis", "study", name)
+    scans = scans.join(views, on="file", how="left").join(diagnoses, on="study", how="left")
+    return scans, [*sheets[0].problems, *view_conflicts, *conflicts, *unmatched(name, rows, labelled, claims)]
+
+
+def _fold(scans: pl.DataFrame, part: Path, dev_size: int, fold: int) -> pl.DataFrame:
+    """A patient's split covers all their images, so that no validation or test patient is in the unlabelled pool."""
+    rows = _read_part(part, PLACES | SPLITS)
+    for column in SPLITS:
+        words = {text: label("split", text) for text in rows[column].drop_nulls().unique()}
+        if unknown := [text for text, word in words.items() if word is None]:
+            raise InputError(f"{part}: {unknown[0]!r} is not a split. Use train, val, test or not_used.")
+        rows = rows.with_columns(pl.col(column).replace(words).replace(EXCLUDE, None))
+    claims = rows.unpivot(list(SPLITS), index=["row", "patient"], value_name="split")
+    splits, conflicts = agree(claims, "split", "patient", part.name)
+    if conflicts:
+        raise InputError(
+            f"{part}, {rows_in_words(conflicts[0].rows)}: one patient is in two splits. Download it again."
+        )
+
+    unlabelled = part.with_name(part.name.replace("_labeledpart", "_unlabeledpart"))
+    pooled = _read_part(unlabelled, PLACES)["key"] if unlabelled.exists() else rows["key"].clear()
+    key = pl.format("{}/{}", "folder", "name")
+    in_pool = key.is_in(pooled.implode()) | (pl.col("folder") == POOL)
+    return scans.join(splits, on="patient", how="left").select(
+        "file",
+        dev_size=pl.lit(dev_size, pl.Int16),
+        fold=pl.lit(fold, pl.Int8),
+        split=pl.coalesce("split", pl.when(in_pool).then(pl.lit(Split.TRAIN.value))),
+        hide_view=pl.col("view").is_not_null() & ~key.is_in(rows.drop_nulls("view_split")["key"].implode()),
+        hide_diagnosis=pl.col("diagnosis").is_not_null()
+        & ~pl.col("study").is_in(rows.drop_nulls("diagnosis_split")["study"].implode()),
+    )
+
+
+def _read_part(path: Path, names: dict[str, tuple[str]]) -> pl.DataFrame:
+    return _require(path, read_cells(path, names), names).with_columns(
+        key=pl.format("{}/{}", pl.col("folder").str.extract(FOLDER), "file"),
+        patient=pl.col("file").str.extract(r"^(\d+)s"),
+        study=pl.col("file").str.extract(r"^(\d+s\d+)_"),
+    )
+
+
+def _require(path: Path, rows: pl.DataFrame, names: dict[str, tuple[str]]) -> pl.DataFrame:
+    if missing := [words[0] for column, words in names.items() if column not in rows.columns]:
+        raise InputError(f"{path} lacks TMED-2's column {missing[0]} (underscores aside). Download it again.")
+    return rows

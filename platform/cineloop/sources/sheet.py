@@ -1,0 +1,152 @@
+"""Label sheets, CSV or Excel, as people save them. Every cell is read as text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+import charset_normalizer
+import fastexcel
+import polars as pl
+
+from cineloop.errors import InputError
+from cineloop.sources.problems import Problem, rows_in_words
+from cineloop.sources.spelling import COLUMNS, LABELS, from_text, is_blank, label, plain
+
+KEYS = ("file", "study", "patient")
+KEPT = "kept."
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
+MAX_BYTES = 256 * 2**20
+MAX_TITLE_ROWS = 30
+
+Names = Mapping[str, Sequence[str]]
+Lines = Iterator[Sequence[str | None]]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """`rows` has `row`, numbered as a spreadsheet shows it, and the columns that were found, with labels parsed."""
+
+    name: str
+    rows: pl.DataFrame
+    problems: list[Problem]
+
+    @property
+    def key(self) -> str:
+        return next(key for key in KEYS if key in self.rows.columns)
+
+
+def read_sheet(path: Path, keep: Sequence[str] = (), names: Names = COLUMNS) -> Sheet:
+    """`keep` names the user's own columns, which come back as `kept.NAME`. Other columns are dropped."""
+    cells = read_cells(path, names, keep)
+    problems: list[Problem] = []
+    for column in (column for column in cells.columns if column in LABELS):
+        parsed = {text: label(column, text) for text in cells[column].drop_nulls().unique(maintain_order=True)}
+        for text in (text for text, value in parsed.items() if value is None):
+            problems.append(_unknown(path.name, column, text, cells.filter(pl.col(column) == text)["row"].to_list()))
+        dtype = pl.Int8 if column == "grade" else pl.String
+        cells = cells.with_columns(pl.col(column).replace_strict(parsed, default=None, return_dtype=dtype))
+    for column in {"patient", "study"} & set(cells.columns):
+        if len(rounded := cells.filter(pl.col(column).str.contains(r"^\d[.,]\d+[eE]\+\d+$"))):
+            raise InputError(
+                f"{path.name}, {rows_in_words(rounded['row'])}: the {column} id {rounded[column][0]} has lost digits "
+                "to a spreadsheet's rounding. Format that column as text, and fill it in again."
+            )
+    return Sheet(path.name, cells, problems)
+
+
+def _unknown(name: str, column: str, text: str, rows: list[int]) -> Problem:
+    known = ", ".join(map(str, dict.fromkeys(LABELS[column].values())))
+    cause = f"{name}, {rows_in_words(rows)}: {text!r} is not a {column}"
+    if column == "split":  # left out, it would put a test patient into training
+        raise InputError(f"{cause}. Use one of {known}.")
+    return Problem(kind="unknown label", message=f"{cause}, so it is left out. Use one of {known}.", rows=rows)
+
+
+def read_cells(path: Path, names: Names, keep: Sequence[str] = ()) -> pl.DataFrame:
+    """The named columns under the header row, as text, with blank cells null and blank rows left out."""
+    for lines in _tables(path):
+        top = list(islice(lines, MAX_TITLE_ROWS))
+        headers = [_places(line, names) for line in top]
+        number = max(range(len(top)), key=lambda n: len(headers[n]), default=None)
+        if number is not None and (len(headers[number]) > 1 or (headers[number] and _names_any(top[number], keep))):
+            break
+    else:
+        raise InputError(
+            f"{path} has no header row that names two of: {', '.join(names)}. "
+            f"One of them must be {' or '.join(key for key in KEYS if key in names)}."
+        )
+    header = [plain(cell or "") for cell in top[number]]
+    places = headers[number] | {KEPT + name: _kept_place(path, top[number], name) for name in keep}
+    if twice := [top[number][place] for place in places.values() if header.count(header[place]) > 1]:
+        raise InputError(f"{path} has two columns named {twice[0]!r}. Remove or rename one.")
+    if kept_ids := [name for name in keep if list(places.values()).count(places[KEPT + name]) > 1]:
+        raise InputError(f"{path}: {kept_ids[0]!r} is read as an id or a label already. Drop it from --keep-columns.")
+
+    rows = []
+    for row, line in enumerate(chain(top[number + 1 :], lines), start=number + 2):
+        if line != top[number]:  # the header comes again where sheets were pasted together
+            rows.append((row, *(line[place] if place < len(line) else None for place in places.values())))
+    table = pl.DataFrame(rows, {"row": pl.Int64} | dict.fromkeys(places, pl.String), orient="row")
+    table = table.with_columns(_tidy(table[column]) for column in places)
+    return table.filter(pl.any_horizontal(pl.exclude("row").is_not_null()))
+
+
+def _tidy(cells: pl.Series) -> pl.Series:
+    cells = cells.str.strip_chars()
+    odd = cells.filter((cells.str.len_chars() < 16) | cells.str.starts_with("'")).unique()
+    is_kept = cells.name.startswith(KEPT)
+    return cells.replace({c: None if not c or (not is_kept and is_blank(c)) else from_text(c) for c in odd})
+
+
+def _places(line: Sequence[str | None], names: Names) -> dict[str, int]:
+    """Where each column lies, if the line is a header. A remark in brackets is no part of a name."""
+    cells = [plain(re.sub(r"\(.*|[:*]\s*$", "", cell or "", flags=re.DOTALL)) for cell in line]
+    found = {column: [cells.index(word) for word in words if word in cells] for column, words in names.items()}
+    places = {column: indices[0] for column, indices in found.items() if indices}
+    return places if places.keys() & KEYS else {}
+
+
+def _names_any(line: Sequence[str | None], keep: Sequence[str]) -> bool:
+    return bool({plain(cell or "") for cell in line} & set(map(plain, keep)))
+
+
+def _kept_place(path: Path, header: Sequence[str | None], name: str) -> int:
+    for place, cell in enumerate(header):
+        if cell and plain(cell) == plain(name):
+            return place
+    raise InputError(f"{path} has no column {name!r} to keep. It has: {', '.join(filter(None, header))}.")
+
+
+def _tables(path: Path) -> Iterator[Lines]:
+    """Each way to see the file as a table: a workbook's worksheets, or a text split at each usual separator."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over {MAX_BYTES // 2**20} MB. Remove the columns that are not labels.")
+        content = path.read_bytes()
+        if path.suffix.lower() in WORKBOOKS:
+            book = fastexcel.read_excel(content)
+            for name in book.sheet_names:
+                yield book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars().iter_rows()
+            return
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except fastexcel.FastExcelError:
+        raise InputError(f"{path} is damaged, locked or not a workbook. Save it again as .xlsx or CSV.") from None
+    text = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=9).best()
+    for separator in ",;\t|":
+        yield _split(path, str(text or ""), separator)
+
+
+def _split(path: Path, text: str, separator: str) -> Lines:
+    lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    try:
+        for row, line in enumerate(lines, start=1):
+            if any(cell.count(separator) and cell.count("\n") > 20 for cell in line):
+                raise InputError(f"{path}, row {row}: a quotation mark is never closed. Close or remove it.")
+            yield line
+    except csv.Error as error:
+        raise InputError(f"{path}, line {lines.line_num}: {error}. Save it again as .xlsx or CSV.") from None

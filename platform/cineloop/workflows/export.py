@@ -1,0 +1,47 @@
+"""`cineloop export`."""
+
+from pathlib import Path
+from typing import Literal
+
+from cineloop.dataset.export import export_stills
+from cineloop.dataset.reader import DEV_SIZE, FOLD, Dataset
+from cineloop.errors import InputError
+from cineloop.workflows.result import Result
+
+
+class Exported(Result, frozen=True):
+    images: int
+    sheet: Path
+    dataset: str
+
+    def summary(self) -> str:
+        return (
+            f"Wrote {self.images:,} stills. Fill in {self.sheet}, then run\n"
+            f"  cineloop ingest {self.sheet.parent} {self.dataset}"
+        )
+
+
+def export(
+    dataset: str | Path,
+    out: str | Path,
+    /,
+    *,
+    split: Literal["train", "val", "test"] | None = None,
+    dev_size: int = DEV_SIZE,
+    fold: int = FOLD,
+) -> Exported:
+    """Write a dataset's stills as pictures, with a sheet to label them in. `ingest` reads the folder back.
+
+    Args:
+        dataset: A local path or an s3:// URI.
+        out: A new or empty folder.
+        split: Only this split's stills.
+        dev_size: Which of TMED-2's labelled-set sizes gives that split: 56, 165 or 479.
+        fold: Which of its folds: 0, 1 or 2.
+    """
+    opened = Dataset.open(dataset)
+    images = (opened.stills(dev_size, fold).filter(split=split) if split else opened.images)["image"]
+    if images.is_empty():
+        raise InputError(f"{opened.location} has no still in the split {split}.")
+    sheet = export_stills(opened, images, Path(out).expanduser().absolute())
+    return Exported(images=len(images), sheet=sheet, dataset=opened.location)
