@@ -37,13 +37,21 @@ def morph(image: np.ndarray, operation: int, height: int, width: int | None = No
 
 def patches(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Connected patches: an (h, w) map of numbers from 1, and rows of left, top, width, height and area."""
-    _, numbers, boxes, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
+    # Only the rows in use are visited: most of these masks are nearly empty.
+    numbers, rows = np.zeros(mask.shape, np.int32), mask.any(axis=1)
+    if not rows.any():
+        return numbers, np.empty((0, 5), np.int32)
+    rows[1:] |= rows[:-1].copy()
+    _, numbers[rows], boxes, _ = cv2.connectedComponentsWithStats(mask[rows].view(np.uint8))
+    boxes[1:, 1] = np.flatnonzero(rows)[boxes[1:, 1]]
     return numbers, boxes[1:]
 
 
 def chosen(numbers: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The mask of the patches for which `wanted` is true."""
-    return np.append(False, wanted).take(numbers)
+    mask = numbers > 0
+    mask[mask] = wanted[numbers[mask] - 1]
+    return mask
 
 
 def touched(numbers: np.ndarray, count: int, mask: np.ndarray) -> np.ndarray:
@@ -65,7 +73,7 @@ def find_echoes(grey: np.ndarray) -> Echoes:
     level[~inside] = 0
     # A median wipes out strokes and keeps the sector's straight edges where they are.
     smooth = cv2.medianBlur(level, scaled(5, grey.shape))
-    solid = morph(smooth > _LIT, cv2.MORPH_OPEN, scaled(7, grey.shape))
+    solid = morph(smooth > _LIT, cv2.MORPH_OPEN, max(5, scaled(7, grey.shape)))
     pieces, tissue = _sort_patches(level, solid)
     return Echoes(level, inside, pieces, tissue, _with_floor(level, smooth, tissue), level > _LIT)
 
@@ -86,13 +94,14 @@ def _inside_banners(level: np.ndarray) -> np.ndarray:
         band = np.rot90(level, turns)[: int(_BANNER_DEPTH * level.shape[turns % 2]) + 3]
         if len(band) < 8:
             continue
-        band = np.ascontiguousarray(band)
-        even = (morph(band, cv2.MORPH_GRADIENT, 1, 9) <= 6) & (band > _LIT)
-        share = even.mean(axis=1)
+        shade = np.median(band[:-3, ::4], axis=1)[:, None]
+        share, further_in = (
+            (np.abs(rows[:, ::2] - shade) <= np.minimum(12, shade / 3)).mean(axis=1) for rows in (band[:-3], band[3:])
+        )
         # Tissue can saturate over much of a row, but never over all of it.
-        share = np.where(share > 0.95, share, (even & (band < 240)).mean(axis=1))
-        ends = np.flatnonzero((share[:-3] > 0.55) & (share[3:] < share[:-3] - 0.4))
-        ends = ends[np.cumsum(share > 0.55)[ends] > 4]  # a level ECG trace is as even, but thin
+        even = (shade[:, 0] > _LIT) & (share > np.where(shade[:, 0] < 235, 0.55, 0.95))
+        ends = np.flatnonzero(even & (further_in < share - 0.45) & (further_in < 0.35))
+        ends = ends[np.cumsum(even)[ends] > 3]  # a level ECG trace is as even, but thin
         if len(ends):
             np.rot90(inside, turns)[: ends[-1] + 2] = False
     return inside
@@ -114,9 +123,11 @@ def _sort_patches(level: np.ndarray, solid: np.ndarray) -> tuple[np.ndarray, np.
     abruptness = rim_sharpness / np.maximum(np.bincount(numbers[rim], minlength=len(area) + 1)[1:], 1)
     brightness = np.bincount(where, level[solid])[1:] / area
     small = area < 0.004 * level.size
-    text = (sharpness > max(45, 2 * sharpness[largest])) | (small & (abruptness > np.maximum(30, 0.85 * brightness)))
+    gaps = np.bincount(where, level[solid] < 0.4 * brightness[where - 1])[1:] / area
+    text = (sharpness > max(45, 2 * sharpness[largest])) & (small | (gaps > 0.2))
+    symbol = small & (abruptness > np.maximum(30, 0.85 * brightness))
     bar = (area > 0.85 * width * height) & (np.minimum(width, height) < 0.08 * max(level.shape))
-    echo = ~(text | bar)
+    echo = ~(text | symbol | bar)
     echo[largest] = area[largest] > 0.004 * level.size
     middle = left + width / 2
     in_line = np.abs(middle - middle[largest]) < 0.65 * width[largest]

@@ -132,22 +132,25 @@ def _left_side(tissue: np.ndarray, reach: np.ndarray) -> Side:
     rows = rows[:: len(rows) // 160 + 1]
     firm = rows[tissue[rows].any(axis=1)]
     step = max(1.0, max(tissue.shape) / 640)
-    span = np.hypot(*tissue.shape)
-    bins = int(2 * span / step) + 4
+    # A line is a slope and a distance from the middle of the edge points, which keeps the table small.
+    middle_row, middle_column = rows.mean(), reach[rows].argmax(axis=1).mean()
+    edges = [(at - middle_row, mask[at].argmax(axis=1) - middle_column) for mask, at in ((tissue, firm), (reach, rows))]
+    span = max(np.hypot(*edge).max(initial=0) for edge in edges) + 3 * step
+    bins = int(2 * span / step) + 2
     cosines = 1 / np.hypot(1, _SLOPES)[:, None]
 
-    def votes(mask: np.ndarray, at: np.ndarray) -> np.ndarray:
-        distances = (mask[at].argmax(axis=1) - _SLOPES[:, None] * at) * cosines
+    def votes(down: np.ndarray, across: np.ndarray) -> np.ndarray:
+        distances = (across - _SLOPES[:, None] * down) * cosines
         cells = np.rint((distances + span) / step).astype(int) + bins * np.arange(len(_SLOPES))[:, None]
         return np.bincount(cells.ravel(), minlength=bins * len(_SLOPES)).reshape(-1, bins).astype(np.float32)
 
     def near(counts: np.ndarray) -> np.ndarray:
         return cv2.boxFilter(counts, -1, (3, 1), normalize=False)
 
-    firm_votes = votes(tissue, firm)
-    on_line = np.maximum(near(firm_votes), near(votes(reach, rows)))
+    firm_votes = votes(*edges[0])
+    on_line = np.maximum(near(firm_votes), near(votes(*edges[1])))
     outside = np.roll(firm_votes.cumsum(axis=1), 3, axis=1)
     outside[:, :3] = 0
     slope, cell = np.unravel_index((on_line + 0.1 * firm_votes - 1.5 * outside).argmax(), on_line.shape)
-    start = (cell * step - span) / cosines[slope, 0]
+    start = middle_column + (cell * step - span) / cosines[slope, 0] - _SLOPES[slope] * middle_row
     return Side(float(start), float(_SLOPES[slope]), float(on_line[slope, cell] / len(rows)))

@@ -70,7 +70,8 @@ def strip_mode(echoes: Echoes, fan: Fan) -> Reason | None:
     `fan` is fitted to all the screen's tissue.
     """
     upright_sides = abs(fan.left.slope) + abs(fan.right.slope) < 0.05
-    if fan.support > 0.5 and min(abs(fan.left.slope), abs(fan.right.slope)) > 0.2:
+    is_sector = fan.opens_down and fan.support > 0.5 and fan.arc(echoes.tissue)[1] > 0.25
+    if is_sector and echoes.tissue.sum() > 0.9 * echoes.pieces.sum():
         return None
     baseline = _baseline(echoes)
     strip = _strip_under_sector(echoes, baseline is not None)

@@ -33,11 +33,14 @@ def overlays_in(marks: np.ndarray, trace: np.ndarray, sector: np.ndarray, stroke
     """Plan the mending from cropped boolean masks. Marks stay put; a trace sweeps, so all its rows are watched."""
     covered = marks & sector
     rows = np.flatnonzero((trace.any(axis=1)) & sector.any(axis=1))
-    if covered.all() or not (covered.any() or len(rows)):
+    clear = sector & ~marks
+    if not clear.any() or not (covered.any() or len(rows)):
         return None
     # Copying the nearest clear pixel leaves no outline to read, and no black hole to mistake for a cavity.
-    _, nearest = cv2.distanceTransformWithLabels(covered.view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)
-    donors = np.flatnonzero(~covered)[nearest[covered] - 1]
+    _, nearest = cv2.distanceTransformWithLabels(
+        (~clear).view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+    )
+    donors = np.flatnonzero(clear)[nearest[covered] - 1]
     return Overlays(np.flatnonzero(covered), donors, slice(rows[0], rows[-1] + 1) if len(rows) else slice(0), stroke)
 
 
@@ -54,11 +57,11 @@ def find_overlays(grey: np.ndarray, colour: np.ndarray, echoes: Echoes) -> tuple
     # A trace runs along the bottom, or along the top of a screen that is stored upside down.
     is_trace = long & ((top > 0.6 * len(grey)) | (top + height < 0.3 * len(grey)))
     # A bright reflector can be thin and crisp too, but beams are too wide to draw the upright stem of a letter.
-    stems = _stems_in(numbers, len(boxes), grey, ink)
+    stems = _stems_in(numbers, height, grey, ink)
     around = morph(hull_of(echoes.tissue), cv2.MORPH_DILATE, echoes.pixels(15))
-    annotated = (ink & ~around).any() or not echoes.inside.all()
-    is_sure = touched(numbers, len(boxes), certain | (ink & ~around))
-    is_word = is_sure | (stems >= (1 if annotated else 3))
+    annotated = (ink & ~around).sum() > 30 or not echoes.inside.all()
+    is_sure = touched(numbers, len(boxes), certain | (ink & ~around & annotated))
+    is_word = is_sure | ((stems >= 1) if annotated else (stems >= 3) & (width > 2 * height))
     is_trace &= is_sure
     margin = max(5, echoes.pixels(5))
     words = _continued(chosen(numbers, is_word & ~is_trace), grey, echoes) | _plates(grey)
@@ -77,7 +80,8 @@ def _ink(grey: np.ndarray, colour: np.ndarray, tissue: np.ndarray) -> tuple[np.n
     crisp = (step > threshold) & (raised > threshold)
     # Callipers are white in a black outline.
     outline = (grey < 10) & (morph(grey, cv2.MORPH_BLACKHAT, 3) > 30)
-    outlined = (step > 190) & morph(outline, cv2.MORPH_DILATE, 3)
+    outlined = (step > 200) & morph(outline, cv2.MORPH_DILATE, 3) & morph(tissue, cv2.MORPH_ERODE, 5)
+    outlined = morph(outlined, cv2.MORPH_OPEN, 1, 5) | morph(outlined, cv2.MORPH_OPEN, 5, 1)
     numbers, boxes = patches((raised > threshold) | coloured)
     _, _, width, height, area = boxes.T
     crisp_area = np.bincount(numbers[crisp | coloured], minlength=len(area) + 1)[1:]
@@ -85,7 +89,6 @@ def _ink(grey: np.ndarray, colour: np.ndarray, tissue: np.ndarray) -> tuple[np.n
     # A bubble is a filled dot. Letters are open shapes, or long and thin.
     is_dot = (size < 2 * np.minimum(width, height)) & (area > 0.6 * width * height) & (size <= stroke + 2)
     letters = chosen(numbers, (crisp_area > 0.5 * area) & (size >= max(6, stroke)) & ~is_dot)
-    outlined = chosen(numbers, np.bincount(numbers[outlined], minlength=len(area) + 1)[1:] > np.maximum(8, 0.5 * area))
     # Dots and accents count only beside a letter.
     ink = letters | outlined | (crisp & morph(letters, cv2.MORPH_DILATE, stroke, 3 * stroke))
     return ink, outlined | (letters & coloured)
@@ -105,7 +108,8 @@ def _continued(words: np.ndarray, grey: np.ndarray, echoes: Echoes) -> np.ndarra
 
 def _plates(grey: np.ndarray) -> np.ndarray:
     """Even, bright labels with dark letters on them."""
-    filled = morph(grey, cv2.MORPH_CLOSE, stroke_width(grey.shape))
+    size = stroke_width(grey.shape)
+    filled = morph(np.pad(grey, size), cv2.MORPH_CLOSE, size)[size:-size, size:-size]
     even = morph((morph(filled, cv2.MORPH_GRADIENT, 3) < 16) & (filled > 120), cv2.MORPH_OPEN, 7, 15)
     numbers, boxes = patches(even)
     sunken = (filled - grey)[even]
@@ -113,11 +117,12 @@ def _plates(grey: np.ndarray) -> np.ndarray:
     return morph(chosen(numbers, (letters > 0.05) & (paper > 0.45)), cv2.MORPH_DILATE, 3)
 
 
-def _stems_in(numbers: np.ndarray, count: int, grey: np.ndarray, ink: np.ndarray) -> np.ndarray:
-    """How many upright strokes each numbered patch has."""
+def _stems_in(numbers: np.ndarray, heights: np.ndarray, grey: np.ndarray, ink: np.ndarray) -> np.ndarray:
+    """How many upright strokes of half its height or more each numbered patch has."""
     narrow = morph(grey, cv2.MORPH_TOPHAT, 1, stroke_width(grey.shape)) > 60
     stems = morph(ink & narrow, cv2.MORPH_OPEN, max(5, scaled(5, grey.shape)), 1)
     stem_numbers, boxes = patches(stems)
     owner = np.zeros(len(boxes) + 1, int)
     owner[stem_numbers[stems]] = numbers[stems]
-    return np.bincount(owner, minlength=count + 1)[1:]
+    tall = boxes[:, 3] >= 0.5 * heights[owner[1:] - 1]
+    return np.bincount(owner[1:][tall], minlength=len(heights) + 1)[1:]
