@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-_LIT = 6  # grey levels above the background: more than JPEG ringing leaves after a median
+_LIT = 6  # grey levels above the background
 _BANNER_DEPTH = 0.2
 
 
@@ -68,19 +68,21 @@ def hull_of(mask: np.ndarray) -> np.ndarray:
 
 
 def find_echoes(grey: np.ndarray) -> Echoes:
-    level = cv2.subtract(grey, np.full_like(grey, _background(grey)))
+    # A median wipes out strokes and noise, and keeps the sector's straight edges where they are.
+    smooth = cv2.medianBlur(grey, scaled(5, grey.shape))
+    background = np.full_like(grey, _background(smooth))
+    level, smooth = cv2.subtract(grey, background), cv2.subtract(smooth, background)
     inside = _inside_banners(level)
-    level[~inside] = 0
-    # A median wipes out strokes and keeps the sector's straight edges where they are.
-    smooth = cv2.medianBlur(level, scaled(5, grey.shape))
-    solid = morph(smooth > _LIT, cv2.MORPH_OPEN, max(5, scaled(7, grey.shape)))
+    level[~inside] = smooth[~inside] = 0
+    ringing = morph(level, cv2.MORPH_DILATE, 9) // 10  # what compression leaves beside a bright edge
+    solid = morph((smooth > _LIT) & (smooth > ringing), cv2.MORPH_OPEN, max(5, scaled(7, grey.shape)))
     pieces, tissue = _sort_patches(level, solid)
     return Echoes(level, inside, pieces, tissue, _with_floor(level, smooth, tissue), level > _LIT)
 
 
 def _background(grey: np.ndarray) -> int:
     """The commonest dark, even grey near the screen's edge."""
-    even = (morph(grey, cv2.MORPH_GRADIENT, 3) <= 2) & (grey < 64)
+    even = (morph(grey, cv2.MORPH_GRADIENT, 3) <= 3) & (grey < 64)
     rows, columns = (max(1, size // 10) for size in grey.shape)
     even[rows:-rows, columns:-columns] = False
     counts = np.bincount(grey[even], minlength=1)

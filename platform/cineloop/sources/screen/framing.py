@@ -14,6 +14,7 @@ from cineloop.sources.stills import STILL_SIZE
 
 _LARGEST_STUDIED = 1280  # a larger screen is studied at a half, a third... of its size
 _SMALLEST_STUDIED = 48
+_NO_SCAN = "It shows text or graphics, and no ultrasound picture."
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def frame_screen(screen: np.ndarray, grey: np.ndarray) -> Framing:
     screen, grey = _reduced(screen), _reduced(grey)
     echoes = find_echoes(grey)
     if not echoes.tissue.any():
-        raise Skipped(Reason.NO_SCAN, "It shows text or graphics, and no ultrasound picture.")
+        raise Skipped(Reason.NO_SCAN, _NO_SCAN)
     fan = fit_fan(echoes.tissue, echoes.reach)
     if mode := strip_mode(echoes, fan):
         raise Skipped(mode, "It shows a strip against time. Only 2D scans are used.", _preview(screen, echoes))
@@ -64,6 +65,11 @@ def frame_screen(screen: np.ndarray, grey: np.ndarray) -> Framing:
     if has_colour_flow(screen, colour * ~trace, sector):
         detail = "It shows colour flow or its velocity bar. Only 2D scans are used."
         raise Skipped(Reason.COLOUR_DOPPLER, detail, _preview(screen, echoes))
+    if _is_page(grey[sector]):
+        raise Skipped(Reason.NO_SCAN, _NO_SCAN)
+    # An ECG runs under the far field. Anything like it elsewhere is a line of text, and stays put.
+    far = len(grey) // 3
+    trace[np.s_[far:] if turned else np.s_[:-far]] = False
     if _is_bare(echoes, sector, marks):
         sector = sector | hull_of(morph(sector, cv2.MORPH_DILATE, echoes.pixels(25)) & (echoes.level > 0))
     else:
@@ -96,6 +102,12 @@ def _find_sector(echoes: Echoes, fan: Fan, marks: np.ndarray) -> tuple[np.ndarra
         fan = fit_fan(tissue, reach)
     sector = sector_of(fan, tissue, reach)
     return (sector[::-1] if turned else sector) & echoes.inside, turned
+
+
+def _is_page(shades: np.ndarray) -> bool:
+    """Whether the pixels are mostly one light shade, as a report's are."""
+    paper = int(np.median(shades[::7])) if len(shades) else 255
+    return not len(shades) or (paper > 160 and np.mean(np.abs(shades.astype(np.int16) - paper) <= 2) > 0.6)
 
 
 def _is_bare(echoes: Echoes, sector: np.ndarray, marks: np.ndarray) -> bool:

@@ -12,7 +12,7 @@ _STROKE = 7  # wider than any pen
 
 @dataclass(frozen=True)
 class Overlays:
-    """Where a cropped frame is mended: `covered` pixels copy their `donors`; `trace_rows` lose thin bright lines."""
+    """Where a cropped frame is mended: `covered` pixels copy their `donors`; `trace_rows` lose long bright lines."""
 
     covered: np.ndarray
     donors: np.ndarray
@@ -26,13 +26,15 @@ class Overlays:
         band = frame[self.trace_rows]
         if band.size:
             under = morph(band, cv2.MORPH_OPEN, self.stroke)
-            np.copyto(band, under, where=morph(band - under > 60, cv2.MORPH_DILATE, 5))
+            numbers, boxes = patches(band - under > 60)
+            lines = chosen(numbers, boxes[:, 2:4].max(axis=1) > 3 * self.stroke)  # never a dot: it may be a bubble
+            np.copyto(band, under, where=morph(lines, cv2.MORPH_DILATE, 5))
 
 
 def overlays_in(marks: np.ndarray, trace: np.ndarray, sector: np.ndarray, stroke: int) -> Overlays | None:
     """Plan the mending from cropped boolean masks. Marks stay put; a trace sweeps, so all its rows are watched."""
     covered = marks & sector
-    rows = np.flatnonzero((trace.any(axis=1)) & sector.any(axis=1))
+    rows = np.flatnonzero(trace.any(axis=1) & sector.any(axis=1))
     clear = sector & ~marks
     if not clear.any() or not (covered.any() or len(rows)):
         return None
@@ -49,23 +51,23 @@ def stroke_width(shape: tuple[int, ...]) -> int:
 
 
 def find_overlays(grey: np.ndarray, colour: np.ndarray, echoes: Echoes) -> tuple[np.ndarray, np.ndarray]:
-    """Boolean masks of the fixed marks and of the ECG trace, anywhere on the screen."""
+    """Boolean masks of all marks, and of those long and thin enough to be an ECG trace, anywhere on the screen."""
     ink, certain = _ink(grey, colour, echoes.tissue)
     numbers, boxes = patches(morph(ink, cv2.MORPH_CLOSE, 3, echoes.pixels(11)))
-    _, top, width, height, area = boxes.T
+    _, _, width, height, area = boxes.T
     long = (width > 0.12 * grey.shape[1]) & (height < 0.25 * len(grey)) & (area < echoes.pixels(7) * width)
-    # A trace runs along the bottom, or along the top of a screen that is stored upside down.
-    is_trace = long & ((top > 0.6 * len(grey)) | (top + height < 0.3 * len(grey)))
     # A bright reflector can be thin and crisp too, but beams are too wide to draw the upright stem of a letter.
     stems = _stems_in(numbers, height, grey, ink)
     around = morph(hull_of(echoes.tissue), cv2.MORPH_DILATE, echoes.pixels(15))
     annotated = (ink & ~around).sum() > 30 or not echoes.inside.all()
-    is_sure = touched(numbers, len(boxes), certain | (ink & ~around & annotated))
+    is_sure = touched(numbers, len(boxes), certain | (ink & ~around)) & annotated
     is_word = is_sure | ((stems >= 1) if annotated else (stems >= 3) & (width > 2 * height))
-    is_trace &= is_sure
+    is_trace = long & is_sure
     margin = max(5, echoes.pixels(5))
     words = _continued(chosen(numbers, is_word & ~is_trace), grey, echoes) | _plates(grey)
     words = morph(words, cv2.MORPH_CLOSE, echoes.pixels(9), echoes.pixels(25))
+    if (words & echoes.tissue).sum() > 0.3 * echoes.tissue.sum():  # grain, not writing
+        words &= ~around
     trace = chosen(numbers, is_trace)
     return morph(words | trace, cv2.MORPH_DILATE, margin), morph(trace, cv2.MORPH_DILATE, margin)
 
