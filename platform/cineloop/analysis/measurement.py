@@ -1,0 +1,54 @@
+"""All that grading needs to know of one bubble study. It costs seconds to make and milliseconds to grade."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cineloop.analysis.chamber_track import ChamberTrack
+from cineloop.analysis.contrast_arrival import find_filling
+from cineloop.analysis.cycles import end_diastoles
+from cineloop.analysis.spots import SPOT, find_spots
+from cineloop.labels import Structure
+
+FIRST_CONTRAST = 0.12  # filling of the right heart, below which frames count as free of contrast
+LEAD = 0.3  # beats by which the first bubbles may run ahead of that
+LEAST_BEATS_BEFORE = 0.8
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Curves have one value a frame."""
+
+    area: dict[Structure, np.ndarray]  # share of the frame
+    intensity: dict[Structure, np.ndarray]  # mean grey level
+    lv_followed: np.ndarray  # bool
+    end_diastoles: np.ndarray  # frames
+    right_filling: np.ndarray  # 0 before contrast, 1 as bright as the brightest tissue
+    lv_filling: np.ndarray
+    onset: int | None  # the first frame that may hold contrast; None unless a whole beat comes before it
+    spots: np.ndarray  # SPOT rows, from a few beats before the onset
+
+
+def measure(frames: Sequence[np.ndarray], track: ChamberTrack) -> Measurement:
+    """`frames` are (height, width) uint8, apex up, with the right heart on the screen's left."""
+    chambers = [structure for structure in track.classes if structure is not Structure.MYO]
+    area = {chamber: track.area(chamber) for chamber in chambers}
+    right = left = np.zeros(len(frames))
+    onset, spots = None, np.empty(0, SPOT)
+    if track.lv_followed.any():
+        filling = find_filling(track)
+        right, left = filling.right_heart, filling.left_ventricle
+        first = int(np.argmax(right >= FIRST_CONTRAST) - LEAD * track.beat)
+        if first >= LEAST_BEATS_BEFORE * track.beat:
+            onset, spots = first, find_spots(frames, track, first, filling.white)
+    return Measurement(
+        area=area,
+        intensity={chamber: track.intensity(chamber) for chamber in chambers},
+        lv_followed=track.lv_followed[track.nearest],
+        end_diastoles=end_diastoles(area[Structure.LV], track.beat),
+        right_filling=right,
+        lv_filling=left,
+        onset=onset,
+        spots=spots,
+    )
