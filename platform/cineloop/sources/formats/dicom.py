@@ -11,10 +11,11 @@ import numpy as np
 import pydicom
 from pydicom import uid
 from pydicom.dataelem import RawDataElement
+from pydicom.encaps import encapsulate, generate_frames
 from pydicom.pixels import apply_color_lut, as_pixel_options, get_decoder
 from pydicom.pixels.utils import get_expected_length
 
-from cineloop.sources.formats import dicom_tags
+from cineloop.sources.formats import dicom_tags, gdcm_process
 from cineloop.sources.formats.recording import Recording, to_bytes
 from cineloop.sources.skipped import Reason, Skipped, check_size
 
@@ -105,19 +106,28 @@ def _transfer_syntax(header: pydicom.FileDataset) -> uid.UID:
 
 
 def _decode(file: BinaryIO, syntax: uid.UID, options: dict) -> Iterator[np.ndarray]:
-    """Frames as grey, RGB or palette indices: pydicom has turned YBR into RGB already."""
-    decoder = get_decoder(syntax)
-    # GDCM can end the process on a damaged stream, so it gets only what nothing else decodes.
+    """Frames as grey, RGB or palette indices: pydicom has turned YBR into RGB already.
+
+    Each is decoded as a still. pydicom's own iterator forgets that a cine is 4:2:2 after its first frame.
+    """
+    count, offsets = options["number_of_frames"], options.get("extended_offsets")
+    still = {name: value for name, value in options.items() if name != "extended_offsets"} | {"number_of_frames": 1}
+    decoder, start = get_decoder(syntax), file.tell()
     plugin = next((name for name in ("pillow", "pydicom") if name in decoder.available_plugins), "")
-    if syntax == uid.JPEGExtended12Bit and options["bits_stored"] > 8:
-        plugin = ""
-    frames = decoder.iter_array(file, decoding_plugin=plugin, **options)
-    for _ in range(options["number_of_frames"]):
+    needs_gdcm = not plugin or (syntax == uid.JPEGExtended12Bit and options["bits_stored"] > 8)
+    streams = generate_frames(file, number_of_frames=count, extended_offsets=offsets)
+    for index in range(count):
         with warnings.catch_warnings(action="ignore"):
-            frame = next(frames, None)
-        if frame is None:
-            raise EOFError
-        yield frame[0]
+            if not decoder.is_encapsulated:
+                file.seek(start)
+                frame, _ = decoder.as_array(file, index=index, **options)
+            elif (stream := next(streams, None)) is None:
+                raise EOFError
+            elif needs_gdcm:
+                frame = gdcm_process.decode(stream, syntax, still)
+            else:
+                frame, _ = decoder.as_array(encapsulate([stream]), decoding_plugin=plugin, **still)
+        yield frame
 
 
 def _palette(header: pydicom.FileDataset, syntax: uid.UID) -> np.ndarray:

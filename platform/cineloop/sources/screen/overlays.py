@@ -21,14 +21,14 @@ class Overlays:
 
     def erase(self, frame: np.ndarray) -> None:
         """Mend a contiguous uint8 frame in place."""
-        flat = frame.reshape(-1)
-        flat[self.covered] = flat[self.donors]
         band = frame[self.trace_rows]
         if band.size:
             under = morph(band, cv2.MORPH_OPEN, self.stroke)
             numbers, boxes = patches(band - under > 60)
             lines = chosen(numbers, boxes[:, 2:4].max(axis=1) > 3 * self.stroke)  # never a dot: it may be a bubble
             np.copyto(band, under, where=morph(lines, cv2.MORPH_DILATE, 5))
+        flat = frame.reshape(-1)
+        flat[self.covered] = flat[self.donors]
 
 
 def overlays_in(marks: np.ndarray, trace: np.ndarray, sector: np.ndarray, stroke: int) -> Overlays | None:
