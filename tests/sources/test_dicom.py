@@ -4,10 +4,10 @@ import pydicom
 import pytest
 from pydicom import uid
 from pydicom.pixels import convert_color_space
-from tests.sources import screens
-from tests.sources.dicoms import by_gdcm, by_pillow, compressed, dataset, region, save, with_palette
 
 from cineloop.sources.scan import Reason, Skipped, open_scan, scan_from_array
+from tests.sources import screens
+from tests.sources.dicoms import by_gdcm, by_pillow, compressed, dataset, region, save, with_palette
 
 GREY = np.stack([screens.resized(screens.heart(seed)[0], 0.2) for seed in range(3)])
 RGB = np.repeat(GREY[..., None], 3, axis=-1)

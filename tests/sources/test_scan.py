@@ -16,10 +16,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from tests.sources import screens
 
 from cineloop.sources.scan import Reason, Skipped, open_scan, scan_from_array
 from cineloop.sources.stills import to_still
+from tests.sources import screens
 
 CLIP = np.stack([screens.resized(screens.heart(seed)[0], 0.25) for seed in range(4)])
 STILL = np.random.default_rng(0).integers(0, 256, (112, 112), np.uint8)

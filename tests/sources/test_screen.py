@@ -5,9 +5,9 @@ import nibabel
 import numpy as np
 import pytest
 from PIL import Image
-from tests.sources import screens
 
 from cineloop.sources.scan import Reason, Skipped, open_scan, scan_from_array
+from tests.sources import screens
 
 HEART, SECTOR = screens.heart()
 SEPIA = (1.3, 0.95, 0.5)

@@ -36,9 +36,11 @@ class Framing:
 
     def clean(self, grey: np.ndarray) -> np.ndarray:
         """Crop, blank and turn a uint8 (h, w) frame."""
-        frame = grey[self.box].copy() if self.keep is None else grey[self.box] & self.keep
+        frame = grey[self.box].copy()
         if self.overlays:
             self.overlays.erase(frame)
+        if self.keep is not None:
+            frame &= self.keep
         return self._turn(frame)
 
     def _turn(self, frame: np.ndarray) -> np.ndarray:
