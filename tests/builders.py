@@ -5,6 +5,7 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
+import polars as pl
 from PIL import Image
 
 from cineloop.dataset.reader import Dataset
@@ -77,3 +78,8 @@ def build_dataset(folder, *arguments, **options):
     return Dataset.open(
         ingest(Path(folder, "source"), Path(folder, "dataset"), keep_columns=["site"], mask_classes=classes).dataset
     )
+
+
+def files_of(ingested):
+    """`file` and `image` of what an ingest kept, from its ledger."""
+    return pl.read_csv(ingested.ledger, infer_schema=False).filter(outcome="kept").select("file", image="id")

@@ -4,6 +4,8 @@ import io
 import os
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import Any
 
 import polars as pl
@@ -13,6 +15,7 @@ from cineloop.dataset.decode import Decoder
 from cineloop.errors import CineloopError
 
 TRIAL_SECONDS = 1.0
+TASKS_A_CORE, MOST_CHUNKS_A_TASK = 8, 5
 SECONDS_TO_START_RAY, SECONDS_TO_JOIN_RAY = 12, 5
 
 
@@ -35,14 +38,28 @@ def _ray_repays(seconds_left: float, chunks_left: int) -> bool:
 
 def run_on_ray(decoder: Decoder, chunks: list[pl.DataFrame]) -> Iterator[tuple[int, pl.DataFrame]]:
     """Only names go to the workers, and only what they set aside comes back: they write the pixels themselves."""
-    import ray
+    with ExitStack() as stack:
+        # Ray takes seconds to start and leaves a core idle, which decodes meanwhile.
+        with ThreadPoolExecutor(1) as thread:
+            meanwhile = [thread.submit(decoder, chunk) for chunk in chunks[:-1]]
+            try:
+                import ray.data
 
-    from cineloop.cluster.session import connect
+                from cineloop.cluster.session import connect
 
-    with connect():
+                stack.enter_context(connect())
+            finally:
+                thread.shutdown(cancel_futures=True)
+        finished = [future.result() for future in meanwhile if not future.cancelled()]
+        yield from zip(map(len, chunks), finished, strict=False)
+        chunks = chunks[len(finished) :]
+
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
-        work = ray.data.from_items([{"chunk": _packed(chunk)} for chunk in chunks], override_num_blocks=len(chunks))
+        # Between tasks a core waits, so a long job gives each several chunks.
+        cores = int(ray.cluster_resources().get("CPU", 1))
+        tasks = max(min(len(chunks), TASKS_A_CORE * cores), len(chunks) // MOST_CHUNKS_A_TASK)
+        work = ray.data.from_items([{"chunk": _packed(chunk)} for chunk in chunks], override_num_blocks=tasks)
         try:
             for result in work.map_batches(_decode_batch, batch_size=None, fn_args=(decoder,)).iter_rows():
                 yield result["files"], pl.read_parquet(result["set_aside"])

@@ -3,14 +3,11 @@
 import hashlib
 import io
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 from PIL import Image
@@ -29,6 +26,21 @@ PREVIEWS_A_REASON = 24
 PASSING_REASONS = (Reason.UNREADABLE, Reason.CORRUPT, Reason.UNSUPPORTED, Reason.TOO_LARGE)
 # For the ledger and `inspect`. A preview may show a name, so these go to the driver and not into the dataset.
 SET_ASIDE = {"stamp": pl.String, "reason": pl.String, "detail": pl.String, "preview": pl.Binary}
+
+
+class SetAside:
+    """Rows of SET_ASIDE."""
+
+    def __init__(self) -> None:
+        self.rows: list[tuple[str, str, str, bytes | None]] = []
+        self._previews = Counter[str]()
+
+    def add(self, stamp: str, skipped: Skipped) -> None:
+        jpeg = io.BytesIO()
+        if skipped.preview is not None and self._previews[skipped.reason] < PREVIEWS_A_REASON:
+            self._previews[skipped.reason] += 1
+            Image.fromarray(skipped.preview).save(jpeg, "JPEG", quality=85)
+        self.rows.append((stamp, skipped.reason.value, skipped.detail, jpeg.getvalue() or None))
 
 
 def digest(content: bytes) -> str:
@@ -50,7 +62,7 @@ class Decoder:
         for folder in (self.root, self.store.location):
             if not folder.startswith(S3) and not Path(folder).is_dir():
                 raise InputError(f"A Ray worker cannot see {folder}. Use a folder that every node has, or s3://.")
-        receipts, set_aside, previews = [], [], Counter[str]()
+        receipts, set_aside = [], SetAside()
         still_schema = {"image": pa.string(), "pixels": pa.binary(STILL_SIZE**2)}
         with (
             PartWriter(self.store, "stills", still_schema, STILLS_A_GROUP) as stills,
@@ -63,21 +75,17 @@ class Decoder:
                         scan = open_scan(path).mirrored() if self.mirror else open_scan(path)
                         receipt |= self._store_scan(scan, job, stills)
                         if job["mask"]:
-                            receipt |= self._store_masks(scan, job, masks)
+                            receipt |= self._try_masks(scan, job, masks, set_aside)
                 except Skipped as skipped:
-                    previews[skipped.reason] += 1
-                    preview = skipped.preview if previews[skipped.reason] <= PREVIEWS_A_REASON else None
-                    of_mask = "image" in receipt
-                    stamp, reason = (job["mask_stamp"], Reason.BAD_MASK) if of_mask else (job["stamp"], skipped.reason)
-                    set_aside.append((stamp, reason.value, skipped.detail, _jpeg(preview)))
-                    if reason in PASSING_REASONS:
+                    set_aside.add(job["stamp"], skipped)
+                    if skipped.reason in PASSING_REASONS:
                         continue
-                    receipt["reason"] = None if of_mask else reason.value
+                    receipt["reason"] = skipped.reason.value
                 receipts.append(receipt)
         if receipts:
             with self.store.writing(new_name("receipts")) as file:
                 pl.DataFrame(receipts, Receipts.create_empty().schema).write_parquet(file)
-        return pl.DataFrame(set_aside, SET_ASIDE, orient="row")
+        return pl.DataFrame(set_aside.rows, SET_ASIDE, orient="row")
 
     def _store_scan(self, scan: Scan, job: dict[str, Any], stills: PartWriter) -> dict[str, Any]:
         video = self._store_video(scan) if job["whole"] and scan.frame_count > 1 else {}
@@ -111,19 +119,30 @@ class Decoder:
                 video.append(pixels)
         return {"video_part": video.name, "video_hash": content.hexdigest()[:32], "frames": video.rows}
 
+    def _try_masks(self, scan: Scan, job: dict[str, Any], masks: PartWriter, set_aside: SetAside) -> dict[str, Any]:
+        """A bad mask costs only itself. It is tried again once it changes, or at once if it could not be read."""
+        try:
+            return self._store_masks(scan, job, masks) | {"mask_stamp": job["mask_stamp"]}
+        except Skipped as skipped:
+            set_aside.add(job["mask_stamp"], skipped)
+            unread = getattr(skipped.__cause__, "reason", None) == Reason.UNREADABLE
+            return {} if unread else {"mask_stamp": job["mask_stamp"]}
+
     def _store_masks(self, scan: Scan, job: dict[str, Any], masks: PartWriter) -> dict[str, Any]:
         first_row, numbers, top, content = masks.rows, [], 0, hashlib.sha256()
         with self._on_disk(job["mask"]) as path:
             for number, (mask, frame) in enumerate(zip(scan.masks(path), scan.frames(), strict=False)):
-                if scan.frame_count == 1 or mask.any():  # a video's empty masks are unlabelled frames
-                    masks.append(frame.tobytes(), mask.tobytes())
-                    content.update(b"%d" % number + mask.tobytes())
-                    numbers.append(number)
-                    top = max(top, int(mask.max()))
+                if scan.frame_count > 1 and not mask.any():  # a video's empty masks are unlabelled frames
+                    continue
+                if mask.max() == 255 and not (mask % 255).any():  # white on black is one class
+                    mask = mask // 255
+                masks.append(frame.tobytes(), mask.tobytes())
+                content.update(b"%d" % number + frame.tobytes() + mask.tobytes())
+                numbers.append(number)
+                top = max(top, int(mask.max()))
         if not numbers:
             raise Skipped(Reason.BAD_MASK, "No frame of it is annotated.")
         return {
-            "mask_stamp": job["mask_stamp"],
             "mask_part": masks.name,
             "mask_row": first_row,
             "mask_frames": numbers,
@@ -131,17 +150,7 @@ class Decoder:
             "mask_hash": content.hexdigest()[:32],
         }
 
-    @contextmanager
-    def _on_disk(self, file: str) -> Iterator[Path]:
-        if not self.root.startswith(S3):
-            yield Path(f"{self.root}/{self.real_names.get(file, file)}")
-            return
-        with TemporaryDirectory() as folder:
-            yield Store(self.root).fetch(file, Path(folder, file.rpartition("/")[2]))
-
-
-def _jpeg(pixels: np.ndarray | None) -> bytes | None:
-    if pixels is None:
-        return None
-    Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=85)
-    return buffer.getvalue()
+    def _on_disk(self, file: str) -> AbstractContextManager[str]:
+        if self.root.startswith(S3):
+            return Store(self.root).local_copy(file)
+        return nullcontext(f"{self.root}/{self.real_names.get(file, file)}")

@@ -14,7 +14,7 @@ from cineloop.dataset.mask_classes import check_anatomy, name_masks
 from cineloop.dataset.merge import merge
 from cineloop.dataset.pseudonyms import KEY_VARIABLE
 from cineloop.dataset.reader import Dataset, versions
-from cineloop.dataset.splits import assign_splits
+from cineloop.dataset.splits import LABELLED, assign_splits
 from cineloop.dataset.writer import write_version
 from cineloop.errors import InputError
 from cineloop.labels import Split
@@ -22,6 +22,7 @@ from cineloop.schemas.tables import Folds, Images, Stored
 from cineloop.sources.labelling import TAGS, settle
 from cineloop.sources.listing import Source
 from cineloop.sources.problems import Problem, some
+from cineloop.sources.sheet import Sheet
 from cineloop.sources.stills import Preprocessing
 
 # Runs a decoder on every chunk, yielding for each its number of files and what it set aside.
@@ -122,6 +123,10 @@ class Ingestion:
 
         masks_are_named = "mask" in (*source.layout.scans.columns, *(source.sheet.rows.columns if source.sheet else ()))
         images, changes = merge(earlier, scans, self.decoder.pseudonyms, masks_are_named)
+        if source.sheet and _loses_labels(earlier, images) and _matches_nothing(source.sheet, problems):
+            raise InputError(
+                f"No row of {source.sheet.name} matches a file, so it would only remove labels. Is it this source's sheet?"
+            )
         images, moves = assign_splits(images, self._open_shares(scans), self.seed)
         self.problems = [*problems, *changes, *moves]
 
@@ -185,3 +190,12 @@ class Ingestion:
                 raise InputError(f"The masks in {self.decoder.root} disagree with anatomy. {fault}")
             self.problems.append(Problem(kind="note", message=f"The masks disagree with anatomy. {fault}"))
         return names
+
+
+def _loses_labels(earlier: pl.DataFrame, images: pl.DataFrame) -> bool:
+    return earlier.select(LABELLED.sum()).item() > images.select(LABELLED.sum()).item()
+
+
+def _matches_nothing(sheet: Sheet, problems: list[Problem]) -> bool:
+    lost = {row for problem in problems if problem.kind == "row without file" for row in problem.rows}
+    return lost >= set(sheet.rows["row"])

@@ -12,6 +12,7 @@ from cineloop.dataset.decode import PREVIEWS_A_REASON
 from cineloop.home import home
 from cineloop.sources.listing import MASK, Source
 from cineloop.sources.problems import Problem
+from cineloop.sources.skipped import Reason
 from cineloop.sources.spelling import FORMULA_STARTS, as_text
 
 DUPLICATE, EXCLUDED = "duplicate", "excluded by the sheet"
@@ -30,9 +31,10 @@ def outcomes(source: Source, jobs: pl.DataFrame, set_aside: pl.DataFrame) -> pl.
         .select(
             file="mask",
             stamp="mask_stamp",
-            reason=pl.when(pl.col("reason").is_not_null() | pl.col("image").is_null()).then(
-                pl.lit("mask of a skipped file")
-            ),
+            reason=pl.when(pl.col("reason").is_not_null() | pl.col("image").is_null())
+            .then(pl.lit("mask of a skipped file"))
+            .when(pl.col("mask_part").is_null())
+            .then(pl.lit(Reason.BAD_MASK.value)),
             id="image",
         )
         .join(causes, on="stamp", how="left")

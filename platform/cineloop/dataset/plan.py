@@ -15,7 +15,8 @@ from cineloop.sources.stills import Preprocessing
 
 # Work is weighed in bytes. A chunk is a few seconds of it, which is the most that a kill can lose.
 CHUNK_WEIGHT = 32 * 2**20
-LIGHTEST_FILE, HEAVIEST_FIRST_FRAME, WHOLE_CINE_FACTOR = 16 * 2**10, 256 * 2**10, 8
+LIGHTEST_FILE, HEAVIEST_FIRST_FRAME = 16 * 2**10, 256 * 2**10
+FIRST_FRAME_FACTOR, WHOLE_CINE_FACTOR = 3, 8
 
 
 def list_jobs(source: Source, decoder: Decoder) -> pl.DataFrame:
@@ -45,7 +46,7 @@ def _texts(texts: Iterable[str]) -> pl.Series:
 
 
 def with_receipts(jobs: pl.DataFrame, store: Store) -> pl.DataFrame:
-    """The jobs with the columns of the best receipt for each, and `received`, which says whether there is one."""
+    """The jobs with the columns of the best receipt for each, `received` if there is one, and `mask_tried`."""
     tables = [read_table(store, name) for name in store.names("receipts", ".parquet")]
     receipts = pl.concat([Receipts.create_empty(), *tables], rechunk=False).drop("origin").with_columns(received=True)
     receipts = receipts.rename({"mask_stamp": "stored_mask"})
@@ -53,7 +54,9 @@ def with_receipts(jobs: pl.DataFrame, store: Store) -> pl.DataFrame:
         receipts = (
             receipts.join(jobs.select("stamp", "mask_stamp"), on="stamp", maintain_order="left")
             .sort(
-                pl.col("stored_mask").eq_missing("mask_stamp"), pl.col("video_part").is_not_null(), maintain_order=True
+                pl.col("stored_mask").eq_missing(pl.col("mask_stamp")),
+                pl.col("video_part").is_not_null(),
+                maintain_order=True,
             )
             .unique("stamp", keep="last")
             .drop("mask_stamp")
@@ -61,19 +64,21 @@ def with_receipts(jobs: pl.DataFrame, store: Store) -> pl.DataFrame:
     jobs = jobs.join(receipts, on="stamp", how="left", maintain_order="left")
     its_mask = pl.col("stored_mask") == pl.col("mask_stamp")
     masks = (pl.when(its_mask).then(column) for column in receipts.columns if column.startswith("mask_"))
-    return jobs.with_columns(*masks, pl.col("received").fill_null(False)).drop("stored_mask")
+    return jobs.with_columns(*masks, pl.col("received").fill_null(False), mask_tried=its_mask.fill_null(False)).drop(
+        "stored_mask"
+    )
 
 
 def unfinished(jobs: pl.DataFrame) -> pl.DataFrame:
     """Of `with_receipts` and a column `whole`: files never decoded, and those that now need a mask or every frame."""
-    lacks_mask = pl.col("mask").is_not_null() & pl.col("mask_part").is_null()
+    lacks_mask = pl.col("mask").is_not_null() & ~pl.col("mask_tried")
     lacks_frames = pl.col("whole") & (pl.col("frames") > 1) & pl.col("video_part").is_null()
     return jobs.filter(~pl.col("received") | (pl.col("reason").is_null() & (lacks_mask | lacks_frames)))
 
 
 def in_chunks(jobs: pl.DataFrame) -> list[pl.DataFrame]:
     """In order of name, so that a patient's stills lie together."""
-    first_frame = pl.col("size").clip(LIGHTEST_FILE, HEAVIEST_FIRST_FRAME)
+    first_frame = (pl.col("size") * FIRST_FRAME_FACTOR).clip(LIGHTEST_FILE, HEAVIEST_FIRST_FRAME)
     is_large = pl.col("size") > HEAVIEST_FIRST_FRAME
     weight = pl.when(pl.col("whole") & is_large).then(pl.col("size") * WHOLE_CINE_FACTOR).otherwise(first_frame)
     jobs = jobs.select("file", "mask", "whole", "origin", "stamp", "mask_stamp", chunk=weight.cum_sum() // CHUNK_WEIGHT)

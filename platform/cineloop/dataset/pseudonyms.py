@@ -9,7 +9,7 @@ from typing import Self
 from filelock import FileLock
 
 from cineloop.home import home
-from cineloop.sources.spelling import plain_id
+from cineloop.sources.spelling import is_no_id, plain_id
 
 KEY_VARIABLE = "CINELOOP_ID_KEY"
 
@@ -31,7 +31,7 @@ class Pseudonyms:
 
     def of_id(self, kind: str, text: str | None, realm: str = "") -> str | None:
         """For a patient or study id, however it is spelled. The same id in another realm is someone else."""
-        return self.of(kind, realm, plain_id(text)) if text and text.strip() else None
+        return self.of(kind, realm, plain_id(text)) if text and not is_no_id(text) else None
 
     @property
     def check(self) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO
 
 import fsspec
@@ -79,6 +80,11 @@ class Store:
         with self.errors():
             self.fs.get_file(self.path(name), str(path))
         return path
+
+    @contextmanager
+    def local_copy(self, name: str) -> Iterator[str]:
+        with TemporaryDirectory() as folder:
+            yield str(self.fetch(name, Path(folder, f"copy{''.join(Path(name).suffixes[-2:])}")))
 
     @contextmanager
     def reading(self, name: str) -> Iterator[IO[bytes]]:

@@ -9,7 +9,7 @@ from cineloop.sources.listing import Source
 from cineloop.sources.matching import Alias, aliased, link_by_id
 from cineloop.sources.problems import Problem, agree, rows_in_words, some, unmatched
 from cineloop.sources.sheet import KEPT, Sheet
-from cineloop.sources.spelling import EXCLUDE, plain_id
+from cineloop.sources.spelling import EXCLUDE, is_no_id, plain_id
 
 IDS = ("patient", "study")
 TAGS = dict.fromkeys(("file", "image", "patient_tag", "study_tag", "earlier_patient", "earlier_study"), pl.String)
@@ -28,7 +28,7 @@ def identify(source: Source, tags: Mapping[str, tuple[str | None, str | None]]) 
     spellings: dict[tuple[str, str], str] = {}
 
     def first_spelling(kind: str, text: str) -> str | None:
-        return spellings.setdefault((kind, plain_id(text)), text.strip()) or None
+        return None if is_no_id(text) else spellings.setdefault((kind, plain_id(text)), text.strip())
 
     table = pl.DataFrame([(file, file, *ids, None, None) for file, ids in tags.items()], TAGS, orient="row")
     table = table.with_columns(aliased(table[f"{kind}_tag"], kind, first_spelling) for kind in IDS)
@@ -76,6 +76,12 @@ def _apply_sheet(source: Source, sheet: Sheet, scans: pl.DataFrame, alias: Alias
         links, by_folder = link_by_id(rows, scans, sheet.key, alias)
         if by_folder:
             problems.append(Problem(kind="note", message=f"{sheet.name}: each {sheet.key} was found by folder name."))
+        if links.is_empty() and sheet.key == "study" and "patient" in rows.columns:
+            message = (
+                f"{sheet.name}: no study is a file's StudyInstanceUID or a folder's name. "
+                "To match by patient, remove the study column."
+            )
+            problems.append(Problem(kind="note", message=message))
     unclear = [row for problem in source.problems if problem.kind == "ambiguous row" for row in problem.rows]
     problems += unmatched(sheet.name, rows.filter(~pl.col("row").is_in(unclear)), scans.filter("opened"), links)
 

@@ -21,6 +21,7 @@ KEPT = "kept."
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 MAX_BYTES = 256 * 2**20
 MAX_TITLE_ROWS = 30
+END = "\uffff"  # put on a line after a CSV's last, where an open quotation mark swallows it
 
 Names = Mapping[str, Sequence[str]]
 Lines = Iterator[Sequence[str | None]]
@@ -50,7 +51,7 @@ def read_sheet(path: Path, keep: Sequence[str] = (), names: Names = COLUMNS) -> 
         dtype = pl.Int8 if column == "grade" else pl.String
         cells = cells.with_columns(pl.col(column).replace_strict(parsed, default=None, return_dtype=dtype))
     for column in {"patient", "study"} & set(cells.columns):
-        if len(rounded := cells.filter(pl.col(column).str.contains(r"^\d[.,]\d+[eE]\+\d+$"))):
+        if len(rounded := cells.filter(pl.col(column).str.contains(r"^\d([.,]\d+)?[eE]\+\d+$"))):
             raise InputError(
                 f"{path.name}, {rows_in_words(rounded['row'])}: the {column} id {rounded[column][0]} has lost digits "
                 "to a spreadsheet's rounding. Format that column as text, and fill it in again."
@@ -88,7 +89,9 @@ def read_cells(path: Path, names: Names, keep: Sequence[str] = ()) -> pl.DataFra
 
     rows = []
     for row, line in enumerate(chain(top[number + 1 :], lines), start=number + 2):
-        if line != top[number]:  # the header comes again where sheets were pasted together
+        if line and (line[-1] or "").endswith(f"\n{END}"):
+            raise InputError(f"{path}, row {row}: a quotation mark is never closed. Close or remove it.")
+        if line not in (top[number], [END]):  # the header comes again where sheets were pasted together
             rows.append((row, *(line[place] if place < len(line) else None for place in places.values())))
     table = pl.DataFrame(rows, {"row": pl.Int64} | dict.fromkeys(places, pl.String), orient="row")
     table = table.with_columns(_tidy(table[column]) for column in places)
@@ -97,7 +100,7 @@ def read_cells(path: Path, names: Names, keep: Sequence[str] = ()) -> pl.DataFra
 
 def _tidy(cells: pl.Series) -> pl.Series:
     cells = cells.str.strip_chars()
-    odd = cells.filter((cells.str.len_chars() < 16) | cells.str.starts_with("'")).unique()
+    odd = cells.filter(~cells.str.contains(r"[0-9]") | cells.str.contains(r"^['#]")).unique()
     is_kept = cells.name.startswith(KEPT)
     return cells.replace({c: None if not c or (not is_kept and is_blank(c)) else from_text(c) for c in odd})
 
@@ -142,11 +145,8 @@ def _tables(path: Path) -> Iterator[Lines]:
 
 
 def _split(path: Path, text: str, separator: str) -> Lines:
-    lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    lines = csv.reader(io.StringIO(f"{text}\n{END}", newline=""), delimiter=separator, skipinitialspace=True)
     try:
-        for row, line in enumerate(lines, start=1):
-            if any(cell.count(separator) and cell.count("\n") > 20 for cell in line):
-                raise InputError(f"{path}, row {row}: a quotation mark is never closed. Close or remove it.")
-            yield line
+        yield from lines
     except csv.Error as error:
         raise InputError(f"{path}, line {lines.line_num}: {error}. Save it again as .xlsx or CSV.") from None

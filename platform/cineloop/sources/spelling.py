@@ -78,7 +78,13 @@ def plain(text: str) -> str:
 
 
 def is_blank(text: str) -> bool:
-    return plain(text) in BLANKS
+    """An empty cell, a word for one, or a spreadsheet's error such as #REF!."""
+    return plain(text) in BLANKS or bool(re.fullmatch(r"#[A-Z/0]+[!?]", text))
+
+
+def is_no_id(text: str) -> bool:
+    """What anonymisers and forms leave in place of an id. Files that share it are not one patient."""
+    return is_blank(text) or plain(text) in ("anon", "anonymous", "anonymized", "anonymised", "none", "noid")
 
 
 def plain_id(text: str) -> str:

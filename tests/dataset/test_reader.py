@@ -1,0 +1,58 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+from cineloop.dataset.reader import Dataset
+from cineloop.errors import InputError
+from cineloop.workflows.ingest import ingest
+from tests.builders import build_dataset, files_of, write_source
+
+
+def test_pixels_come_in_the_order_asked_from_only_the_row_groups_needed(tmp_path, monkeypatch):
+    for seed in (0, 1):
+        write_source(tmp_path / "source", 40, seed=seed)
+        result = ingest(tmp_path / "source", tmp_path / "dataset")
+    dataset, asked = Dataset.open(result.dataset), files_of(result).sample(200, with_replacement=True, seed=0)
+    expected = [np.asarray(Image.open(tmp_path / "source" / file)) for file in asked["file"]]
+    np.testing.assert_array_equal(dataset.pixels(asked["image"]), expected)
+    assert dataset.pixels([]).shape == (0, 112, 112)
+
+    reads, read = [], pq.ParquetFile.read_row_group
+    monkeypatch.setattr(pq.ParquetFile, "read_row_group", lambda *a, **k: reads.append(a) or read(*a, **k))
+    dataset.pixels(asked["image"][:1])
+    assert len(reads) == 1
+    with pytest.raises(InputError, match="no still with the id i0"):
+        dataset.pixels(["i0"])
+
+
+def test_two_labs_get_the_same_rows_splits_and_fingerprint(tmp_path, monkeypatch):
+    datasets = []
+    for key in ("one", "two"):
+        monkeypatch.setenv("CINELOOP_ID_KEY", key)
+        datasets.append(build_dataset(tmp_path / key, diagnoses=("none", "early"), unlabelled=2))
+    ours, theirs = (dataset.stills() for dataset in datasets)
+    assert datasets[0].fingerprint == datasets[1].fingerprint
+    assert ours.drop("image", "patient", "study").equals(theirs.drop("image", "patient", "study"))
+    assert not set(ours["patient"]) & set(theirs["patient"])
+    assert len(pickle.dumps(datasets[0])) < 2000
+
+
+def test_what_is_not_a_readable_dataset_says_so(tmp_path):
+    with pytest.raises(InputError, match="not a dataset"):
+        Dataset.open(tmp_path / "nothing")
+    with pytest.raises(InputError, match="neither a local path nor"):
+        Dataset.open("ftp://127.0.0.1/dataset")
+    dataset = build_dataset(tmp_path, 2)
+    with pytest.raises(InputError, match="no version 2"):
+        Dataset.open(dataset.location, 2)
+    Path(dataset.location, dataset.manifest.images).write_text("cut off")
+    with pytest.raises(InputError, match="damaged"):
+        Dataset.open(dataset.location).stills()
+    Path(dataset.location, "manifests", "000002.json").write_text(json.dumps({"format_version": 9}))
+    with pytest.raises(InputError, match="has format 9"):
+        Dataset.open(dataset.location)

@@ -1,0 +1,50 @@
+import hashlib
+
+import polars as pl
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cineloop.dataset.splits import assign_splits
+
+SHARES = {"train": 0.6, "val": 0.2, "test": 0.2}
+COLUMNS = ("patient", "image", "given_patient", "pixel_hash", "split", "given_split", "view", "diagnosis", "mask_part")
+
+
+def patient(name, **columns):
+    pixels = hashlib.sha256(str(name).encode()).hexdigest()
+    return {"patient": f"p{name}", "image": f"i{name}", "given_patient": f"p{name}", "pixel_hash": pixels} | columns
+
+
+def splits(rows, seed=0):
+    table = pl.DataFrame(rows, dict.fromkeys(COLUMNS, pl.String) | {"grade": pl.Int8})
+    return assign_splits(table, SHARES, seed)[0]["split"].to_list()
+
+
+@given(st.lists(st.sampled_from(["none", "early", "significant"]), min_size=1, max_size=60), st.integers(0, 60))
+def test_patients_keep_their_split_and_every_class_its_shares_as_data_is_added(diagnoses, at_first):
+    rows = [patient(number, diagnosis=diagnosis) for number, diagnosis in enumerate(diagnoses)]
+    before = splits(rows[: at_first + 1])
+    after = splits([row | {"split": split} for row, split in zip(rows, before, strict=False)] + rows[len(before) :])
+    assert after[: len(before)] == before
+    for diagnosis in set(diagnoses):
+        own = [split for split, its in zip(after, diagnoses, strict=True) if its == diagnosis]
+        assert all(abs(own.count(split) - share * len(own)) < 1.25 for split, share in SHARES.items())
+
+
+def test_the_draw_depends_on_the_seed_and_not_on_names_or_order():
+    rows = [patient(number, view="A4C") for number in range(30)]
+    renamed = [row | {"patient": f"q{99 - number}"} for number, row in enumerate(rows)]
+    assert splits(rows) == splits(renamed[::-1])[::-1] != splits(rows, seed=1)
+
+
+def test_no_unlabelled_or_nameless_patient_is_held_out_by_chance():
+    rows = [patient(number) for number in range(10)]
+    rows += [patient(number, view="A4C", given_patient=None) for number in range(10, 20)]
+    assert splits([*rows, patient(20, given_patient=None, given_split="test")]) == ["train"] * 20 + ["test"]
+
+
+def test_a_draw_never_parts_two_patients_who_share_pixels():
+    rows = [patient(number, view="A4C", pixel_hash=f"{number // 2:010x}") for number in range(20)]
+    rows[0]["given_split"] = "test"
+    drawn = splits(rows)
+    assert drawn[::2] == drawn[1::2]

@@ -1,0 +1,53 @@
+import numpy as np
+import polars as pl
+import pytest
+from PIL import Image
+
+from cineloop.dataset.export import export_stills
+from cineloop.dataset.reader import Dataset
+from cineloop.errors import InputError
+from cineloop.workflows.export import export
+from cineloop.workflows.ingest import ingest
+from tests.builders import build_dataset, write_sheet, write_source
+
+
+def edit(sheet, **columns):
+    pl.read_csv(sheet, infer_schema=False).with_columns(**columns).write_csv(sheet)
+
+
+def test_an_export_read_back_relabels_the_same_rows_and_outlives_the_sources_sheet(tmp_path):
+    dataset = build_dataset(tmp_path, unlabelled=2)
+    before, result = dataset.stills(), export(dataset.location, tmp_path / "out")
+    pictures = [np.asarray(Image.open(tmp_path / "out" / "images" / f"{image}.png")) for image in before["image"]]
+    np.testing.assert_array_equal(pictures, dataset.pixels(before["image"]))
+    assert result.images == 24
+    assert ingest(tmp_path / "out", dataset.location).version == 1
+
+    edit(result.sheet, view=pl.col("view").replace("A2C", "psax").fill_null("PLAX"))
+    assert ingest(tmp_path / "out", dataset.location).decoded == 0
+    ingest(tmp_path / "source", dataset.location)
+    expected = before.with_columns(pl.col("view").replace("A2C", "PSAX").fill_null("PLAX"))
+    assert Dataset.open(dataset.location).stills().equals(expected)
+    with pytest.raises(InputError, match="not empty"):
+        export(dataset.location, tmp_path / "out")
+
+
+def test_one_exported_still_relabels_its_study_and_moves_its_patient(tmp_path):
+    dataset = build_dataset(tmp_path, diagnoses=["none"])
+    chosen = dataset.stills().filter(split="train").row(0, named=True)
+    sheet = export_stills(dataset, [chosen["image"]], tmp_path / "out", {"predicted_view": ["PLAX"]})
+    edit(sheet, diagnosis=pl.lit("severe"), split=pl.lit("test"))
+    assert "1 patient(s) moved" in ingest(sheet.parent, dataset.location).summary()
+    after = Dataset.open(dataset.location).stills()
+    assert after.filter(diagnosis="significant").select("patient", "split").rows() == [(chosen["patient"], "test")] * 2
+    assert "PLAX" not in after["view"]
+
+
+def test_an_export_makes_the_same_dataset_elsewhere_and_a_formula_stays_text(tmp_path):
+    rows = write_source(tmp_path / "source")
+    write_sheet(tmp_path / "source" / "labels.csv", [row | {"site": "=1+1"} for row in rows])
+    first = ingest(tmp_path / "source", tmp_path / "first", keep_columns=["site"])
+    sheet = export(first.dataset, tmp_path / "out").sheet
+    assert set(pl.read_csv(sheet)["site"]) == {"'=1+1"}
+    assert ingest(sheet.parent, tmp_path / "second", keep_columns=["site"], seed=5).fingerprint == first.fingerprint
+    assert export(first.dataset, tmp_path / "val", split="val").images == 4
