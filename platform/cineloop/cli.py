@@ -26,7 +26,7 @@ def main(words: Sequence[str] | None = None) -> NoReturn:
     try:
         sys.exit(_run(words))
     except CineloopError as error:
-        _fail(str(error), error.exit_status)
+        _fail("\n".join([str(error), *getattr(error, "__notes__", [])]), error.exit_status)
     except OSError as error:
         if error.errno in WRONG_PATH:
             _fail(f"{error.filename}: {error.strerror}. Check the path, or give another.", InputError.exit_status)
@@ -94,7 +94,12 @@ def _parse(command: Callable[..., Any], flags: list[str]) -> tuple[tuple[Any, ..
     collect.__doc__ = command.__doc__
     collect.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     collect.__annotations__ = {each.name: each.annotation for each in parameters}
-    return tyro.cli(collect, args=flags, prog=f"cineloop {command.__name__}", config=(tyro.conf.DisallowNone,))
+    return tyro.cli(
+        collect,
+        args=flags,
+        prog=f"cineloop {command.__name__}",
+        config=(tyro.conf.DisallowNone, tyro.conf.EnumChoicesFromValues),
+    )
 
 
 def _shown(parameter: inspect.Parameter, kind: Any) -> inspect.Parameter:

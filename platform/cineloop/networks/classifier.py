@@ -2,7 +2,8 @@
 
 from torch import Tensor, nn
 
-from cineloop.networks.resnet import ResNet, ResNetShape
+from cineloop.networks.resnet import ResNet
+from cineloop.networks.shapes import ResNetShape
 
 
 class Classifier(nn.Module):

@@ -2,31 +2,13 @@
 
 from itertools import pairwise
 
-from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from cineloop.networks.shapes import ResNetShape
+
 PIXEL_MEAN, PIXEL_STD = 0.059, 0.138  # of TMED-2
 LEAK = 0.1
-
-
-class ResNetShape(BaseModel, frozen=True):
-    input_size: int
-    stem_width: int
-    stem_stride: int
-    widths: tuple[int, ...]
-    blocks: int
-    norm_momentum: float = 0.1
-    dropout: float = 0.0
-
-
-SHAPES = {
-    "tiny": ResNetShape(input_size=56, stem_width=32, stem_stride=4, widths=(32, 64, 128), blocks=1),
-    "small": ResNetShape(input_size=112, stem_width=32, stem_stride=4, widths=(32, 64, 128), blocks=1),
-    "medium": ResNetShape(input_size=112, stem_width=64, stem_stride=4, widths=(64, 128, 256), blocks=2),
-    "wide": ResNetShape(input_size=112, stem_width=16, stem_stride=1, widths=(32, 64, 128, 256), blocks=4),
-}
-SHAPES["published"] = SHAPES["wide"].model_copy(update={"norm_momentum": 0.001, "dropout": 0.2})
 
 
 class ResNet(nn.Module):

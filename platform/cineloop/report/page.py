@@ -17,10 +17,14 @@ _templates = Environment(
 )
 
 
+def render_page(template: str, /, **values: object) -> str:
+    """Fill a file of `templates/`. Each page extends `page.html`, which needs a `title`."""
+    return _templates.get_template(template).render(values)
+
+
 def write_page(path: Path, template: str, /, **values: object) -> Path:
-    """Fill a file of `templates/`. Each extends `page.html`, which needs a `title`."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(_templates.get_template(template).render(values), encoding="utf-8")
+    path.write_text(render_page(template, **values), encoding="utf-8")
     return path
 
 

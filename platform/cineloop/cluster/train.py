@@ -1,0 +1,143 @@
+"""Running the same work on several Ray Train workers, and bringing the first one's records back."""
+
+import os
+import pickle
+import socket
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+import psutil
+import ray
+import ray.train
+import torch
+from ray.train.backend import Backend, BackendConfig
+from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+from cineloop.batches.worker import Worker
+from cineloop.cluster import cluster_is_configured
+from cineloop.cluster.placement import Placement
+from cineloop.cluster.relay import Relay
+from cineloop.errors import CineloopError
+
+RESTARTS = 3
+POLL_SECONDS, SECONDS_TO_STOP = 0.2, 10
+
+Record = TypeVar("Record")
+
+
+class _Backend(Backend):
+    share_cuda_visible_devices = True  # NCCL talks directly only to GPUs that it can see
+
+
+class _BackendConfig(BackendConfig):
+    backend_cls = _Backend
+
+
+class _Trainer(DataParallelTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        # The cleaner stalls for 12 s without a dashboard, and a private Ray ends with the command anyway.
+        unwanted = () if cluster_is_configured() else ("PlacementGroupCleanerCallback",)
+        return [each for each in super()._create_default_callbacks() if type(each).__name__ not in unwanted]
+
+
+def run_workers(work: Callable[[Worker], Iterator[Record]], placement: Placement) -> Iterator[Record]:
+    """When a worker or node dies, `work` is called again on all of them, so it must go on from its own checkpoint."""
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    relay = Relay.options(label_selector=here).remote()  # type: ignore[attr-defined]
+    failures: list[Exception] = []
+
+    def fit() -> None:
+        try:
+            with TemporaryDirectory() as folder:  # for Ray Train's own notes: checkpoints are the work's
+                _trainer(work, placement, relay, folder).fit()
+        except Exception as error:
+            failures.append(error)
+
+    fitting = threading.Thread(target=fit, daemon=True)
+    fitting.start()
+    try:
+        running = True
+        while running:
+            fitting.join(POLL_SECONDS)
+            running = fitting.is_alive()
+            for record in map(pickle.loads, ray.get(relay.collect.remote())):
+                if isinstance(record, CineloopError):
+                    raise record
+                yield record
+    finally:
+        with suppress(ray.exceptions.RayError):
+            ray.get(relay.close.remote(), timeout=SECONDS_TO_STOP)
+            fitting.join(SECONDS_TO_STOP)
+    if failures:
+        raise CineloopError(f"Ray Train gave up after {RESTARTS} restarts: {failures[0]}")
+
+
+def _trainer(work: Callable[[Worker], Iterator[Any]], placement: Placement, relay: Any, folder: str) -> _Trainer:
+    return _Trainer(
+        lambda: _serve(work, placement, relay),
+        backend_config=_BackendConfig() if placement.gpus else None,
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=placement.workers,
+            use_gpu=placement.gpus > 0,
+            resources_per_worker={"CPU": placement.cpus} | ({"GPU": placement.gpus} if placement.gpus else {}),
+        ),
+        run_config=ray.train.RunConfig(
+            name=f"cineloop-{uuid.uuid4().hex[:8]}",
+            storage_path=folder,
+            failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
+        ),
+    )
+
+
+def _serve(work: Callable[[Worker], Iterator[Any]], placement: Placement, relay: Any) -> None:
+    context = ray.train.get_context()
+    torch.set_num_threads(placement.cpus)  # Ray gives a worker one
+    worker = Worker(context.get_world_rank(), context.get_world_size(), _device(placement))
+    try:
+        with _process_group(worker):
+            for record in work(worker):
+                if worker.rank == 0 and not ray.get(relay.post.remote(pickle.dumps(record))):
+                    return
+    except CineloopError as error:  # a restart would only meet it again
+        ray.get(relay.post.remote(pickle.dumps(error)))
+    except Exception:
+        if ray.get(relay.post.remote()):  # otherwise the first worker left on purpose
+            raise
+
+
+def _device(placement: Placement) -> torch.device:
+    if not placement.gpus:
+        return torch.device("cpu")
+    from ray.train.torch import get_device
+
+    torch.cuda.set_device(device := get_device())
+    return device
+
+
+@contextmanager
+def _process_group(worker: Worker) -> Iterator[None]:
+    """PyTorch's own rendezvous listens on every interface. This one keeps to Ray's, which is loopback on a laptop."""
+    if worker.count == 1:
+        yield
+        return
+    host = ray.util.get_node_ip_address()
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(address.address == host for address in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
+    listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    first_host, port = broadcast_from_rank_zero(listener.getsockname()[:2])
+    with listener:
+        descriptor = listener.detach() if worker.rank == 0 else None
+    store = torch.distributed.TCPStore(first_host, port, worker.count, worker.rank == 0, master_listen_fd=descriptor)
+    backend = "nccl" if worker.device.type == "cuda" else "gloo"
+    torch.distributed.init_process_group(backend, store=store, rank=worker.rank, world_size=worker.count)
+    try:
+        yield
+    finally:
+        torch.distributed.destroy_process_group()

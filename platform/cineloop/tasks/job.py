@@ -1,0 +1,114 @@
+"""A training run from its plan to its registered model. It can be taken up again from its stored description."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from cineloop.analysis.intervals import Estimate
+from cineloop.dataset.reader import Dataset
+from cineloop.dataset.storage import Store, absolute
+from cineloop.errors import InputError
+from cineloop.home import home
+from cineloop.inference.model import Model, Origin
+from cineloop.labels import Split
+from cineloop.recipes.catalog import settings_for
+from cineloop.recipes.settings import Settings
+from cineloop.tasks import task
+from cineloop.tasks.evaluation import evaluate_model
+from cineloop.tasks.scorecard import Scorecard
+from cineloop.tasks.selection import Selection
+from cineloop.tasks.trainer import Trainer
+from cineloop.tracking.registry import register
+from cineloop.tracking.run import Run, patiently
+
+DESCRIPTION = "job.json"
+
+
+def run_store(run_id: str) -> Store:
+    """Where a run's description and checkpoints lie."""
+    return Store(f"{absolute(os.environ.get('CINELOOP_STORAGE') or home())}/checkpoints/{run_id}")
+
+
+class Job(BaseModel, frozen=True):
+    """It names the dataset's place, so it lies beside the checkpoints and not in MLflow."""
+
+    recipe: str
+    planned: dict[str, Any]
+    name: str
+    workers: int
+    dataset: str
+    dataset_version: int
+    fingerprint: str
+
+    @classmethod
+    def of(cls, recipe: str, planned: Settings, dataset: Dataset, name: str, workers: int = 1) -> Self:
+        return cls(
+            recipe=recipe,
+            planned=planned.model_dump(mode="json"),
+            name=name,
+            workers=workers,
+            dataset=dataset.location,
+            dataset_version=dataset.version,
+            fingerprint=dataset.fingerprint,
+        )
+
+    @classmethod
+    def read(cls, run_id: str) -> Self:
+        store = run_store(run_id)
+        if re.fullmatch("[0-9a-f]{32}", run_id):
+            with store.errors():
+                if store.fs.exists(store.path(DESCRIPTION)):
+                    return cls.model_validate_json(store.fs.cat_file(store.path(DESCRIPTION)))
+        raise InputError(
+            f"There is no training run at {store.location}. Check the id, and CINELOOP_STORAGE or CINELOOP_HOME."
+        )
+
+    @property
+    def settings(self) -> Settings:
+        return settings_for(self.recipe, changes=self.planned)
+
+    def selection(self) -> Selection:
+        dataset = Dataset.open(self.dataset, self.dataset_version)
+        if dataset.fingerprint != self.fingerprint:
+            raise InputError(f"{self.dataset} is not the data that this run began with. Put that back, or train anew.")
+        return Selection(dataset, self.settings.dev_size, self.settings.fold)
+
+    def start(self, parent: str | None = None) -> Run:
+        tags = {"recipe": self.recipe, "dataset_fingerprint": self.fingerprint}
+        run = Run.start(self.recipe, self.planned | tags, tags, parent)
+        run.log_dataset(self.fingerprint, self.selection().cohort())
+        run.log_files({"config.yaml": self.settings.to_yaml().encode()})
+        with run_store(run.id).writing(DESCRIPTION) as file:
+            file.write(self.model_dump_json(indent=2).encode())
+        return run
+
+    def train(self, trainer: Trainer) -> Model:
+        selection = self.selection()
+        model: Model = task(self.settings.kind, "train").train(self.settings, selection, trainer)
+        model.origin = Origin(
+            recipe=self.recipe,
+            settings=self.planned,
+            dataset_fingerprint=self.fingerprint,
+            cohort=selection.cohort(),
+            synthetic=selection.dataset.synthetic or model.origin.synthetic,  # it may be built on a phantom's model
+            preprocessing=selection.dataset.preprocessing,
+        )
+        return model.ready()
+
+
+@dataclass(frozen=True)
+class Published:
+    uri: str
+    metrics: dict[str, Estimate]
+
+
+def publish(model: Model, selection: Selection, name: str, run: Run) -> Published:
+    """Score a model on the validation split, log its report and register it."""
+    scorecard = Scorecard(evaluate_model(model, selection, [Split.VAL]))
+    files = scorecard.files(f"{model.origin.recipe} on the validation split")
+    run.log_metrics({name: estimate.value for name, estimate in scorecard.metrics.items()})
+    patiently(lambda: run.log_files(files))
+    return Published(patiently(lambda: register(model, name, run.id)), scorecard.metrics)

@@ -1,0 +1,19 @@
+"""A model by the name that a user gives it."""
+
+from pathlib import Path
+
+from cineloop.errors import InputError
+from cineloop.inference.model import Model, read_model
+
+
+def load_model(model: str | Path, kind: str | None = None) -> Model:
+    """From `models:/NAME/VERSION`, `models:/NAME@ALIAS` or a packaged folder, which needs no MLflow."""
+    if str(model).startswith("models:"):
+        from cineloop.tracking.registry import fetch_model
+
+        loaded = fetch_model(str(model))
+    else:
+        loaded = read_model(Path(model).expanduser())
+    if kind and loaded.kind != kind:
+        raise InputError(f"{model} is a {loaded.kind} model, and this needs a {kind} model.")
+    return loaded

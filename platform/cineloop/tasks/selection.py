@@ -1,0 +1,72 @@
+"""A dataset under one split scheme, and the labelled subsets of it that runs train on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from cineloop.dataset.reader import DEV_SIZE, FOLD, Dataset
+from cineloop.errors import InputError
+from cineloop.labels import Split
+
+
+@dataclass(frozen=True)
+class Selection:
+    dataset: Dataset
+    dev_size: int = DEV_SIZE
+    fold: int = FOLD
+
+    def stills(self, *splits: Split) -> pl.DataFrame:
+        return _within(self.dataset.stills(self.dev_size, self.fold), splits)
+
+    def videos(self, *splits: Split) -> pl.DataFrame:
+        return _within(self.dataset.videos(self.dev_size, self.fold), splits)
+
+    def masks(self, *splits: Split) -> pl.DataFrame:
+        return _within(self.dataset.masks(self.dev_size, self.fold), splits)
+
+    def labelled(self, rows: pl.DataFrame, column: str, splits: Sequence[Split]) -> pl.DataFrame:
+        """Those of `rows`, from these splits, that have a label. It is an error if none has."""
+        labelled = rows.drop_nulls(column)
+        if labelled.is_empty():
+            raise InputError(
+                f"{self.dataset.location} has no {column} label in its {' or '.join(splits)} split. Ingest it again "
+                f"with a sheet that has a `{column}` column, for more patients or with a `split` column that puts "
+                "some there. `cineloop inspect` shows what it has."
+            )
+        return labelled
+
+    def cohort(self) -> dict[str, int]:
+        counts = (
+            self.stills(*Split)
+            .group_by("split")
+            .agg(patients=pl.col("patient").n_unique(), studies=pl.col("study").n_unique(), images=pl.len())
+        )
+        by_split = counts.rows_by_key("split", named=True, unique=True)
+        return {f"{split} {unit}": count for split in Split for unit, count in by_split.get(split, {}).items()}
+
+
+def _within(rows: pl.DataFrame, splits: Sequence[Split]) -> pl.DataFrame:
+    return rows.filter(pl.col("split").is_in([split.value for split in splits]))
+
+
+def first_studies(labelled: pl.DataFrame, label: str | None, count: int | None, seed: int) -> pl.DataFrame:
+    """The rows of the first `count` studies of a seeded order, so that subsets are nested as `count` grows.
+
+    Studies are dealt in proportion to their rarest value of `label`, one of each first, so that a small subset has
+    every class it can.
+    """
+    if count is None:
+        return labelled
+    stratum = pl.col(label).sort_by(pl.col("rows"), label).first() if label else pl.lit(0)
+    studies = (
+        labelled.with_columns(rows=pl.len().over(label) if label else 0)
+        .group_by("study", maintain_order=True)
+        .agg(stratum=stratum)
+    )
+    if count > len(studies):
+        raise InputError(f"--labeled-studies is {count}, but only {len(studies)} training studies have labels.")
+    shuffled = studies[np.random.default_rng(seed).permutation(len(studies))]
+    order = shuffled.sort((pl.int_range(pl.len()) / pl.len()).over("stratum"), maintain_order=True)
+    return labelled.filter(pl.col("study").is_in(order["study"].head(count).implode()))

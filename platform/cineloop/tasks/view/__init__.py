@@ -1,0 +1,1 @@
+"""Telling which view a still shows."""

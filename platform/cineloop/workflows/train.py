@@ -1,0 +1,127 @@
+"""`cineloop train`."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from cineloop.analysis.intervals import Estimate
+from cineloop.cluster.placement import Placement, placed
+from cineloop.console import say
+from cineloop.dataset.leaks import refuse_leaks
+from cineloop.dataset.reader import Dataset
+from cineloop.errors import CineloopError, InputError
+from cineloop.home import home
+from cineloop.recipes.catalog import RECIPES, read_yaml, settings_for
+from cineloop.recipes.settings import Settings, planned
+from cineloop.tasks import task
+from cineloop.tasks.job import Job, publish, run_store
+from cineloop.tasks.scorecard import metric_lines
+from cineloop.tasks.selection import Selection
+from cineloop.tasks.trainer import Trainer
+from cineloop.tracking.registry import check_name
+from cineloop.tracking.run import Run
+from cineloop.workflows.result import Result
+
+
+class Trained(Result, frozen=True):
+    run_id: str
+    model: str
+    metrics: dict[str, Estimate]
+    steps: int
+    train_seconds: float
+    link: str
+
+    def summary(self) -> str:
+        return (
+            f"Registered {self.model} after {self.steps:,} steps ({self.train_seconds:.0f} s). On validation:\n"
+            f"{metric_lines(self.metrics)}\nThe run, while `cineloop up` or your server is running: {self.link}"
+        )
+
+
+def default_settings(flags: list[str]) -> Settings:
+    return RECIPES[next((word for word in flags if word in RECIPES), "fixmatch")]
+
+
+def train(
+    recipe: str | None = None,
+    /,
+    *,
+    data: str | Path | None = None,
+    workers: int | None = None,
+    name: str | None = None,
+    config: str | Path | None = None,
+    resume: str | None = None,
+    **settings: Any,
+) -> Trained:
+    """Train a model, log the run and register the result. `cineloop train RECIPE --help` shows that recipe's settings.
+
+    Args:
+        recipe: fixmatch or supervised (views), diagnosis (stenosis) or segmentation (chambers). Add -paper for the
+            published recipe.
+        data: A dataset that `cineloop ingest` made: a folder or an s3:// URI.
+        workers: How many processes or GPUs share each batch. By default one.
+        name: The registered model's name. By default view, stenosis or chambers.
+        config: A YAML file of settings, such as a run's config.yaml. Flags override it.
+        resume: The id of an unfinished run, to go on from its last checkpoint.
+    """
+    if resume:
+        job = _resumed(resume, recipe, data, name, config, settings)
+        with placed(job.workers if workers is None else workers) as placement:
+            return _carry_out(job, Run.open(resume), placement)
+    if recipe is None or data is None:
+        raise InputError(f"Write `cineloop train RECIPE --data DATASET`. The recipes are {', '.join(RECIPES)}.")
+
+    asked = settings_for(recipe, config, settings)
+    check_name(name := name or asked.kind)
+    selection = Selection(Dataset.open(data), asked.dev_size, asked.fold)
+    refuse_leaks(selection.dataset, asked.dev_size, asked.fold)
+    with placed(1 if workers is None else workers) as placement:
+        chosen = task(asked.kind, "train").plan(asked, selection, placement.gpus > 0)
+        if choices := [f"{key} {value}" for key, value in chosen if value != getattr(asked, key)]:
+            say(f"Chosen for this data and device: {', '.join(choices)}.")
+        job = Job.of(recipe, chosen, selection.dataset, name, placement.workers)
+        return _carry_out(job, job.start(), placement)
+
+
+def _resumed(
+    run_id: str, recipe: str | None, data: str | Path | None, name: str | None, config: str | Path | None, flags: dict
+) -> Job:
+    """The first command may be typed again with --resume, but nothing in it may differ, save the workers."""
+    job = Job.read(run_id)
+    asked = job.settings.changed((read_yaml(config) if config else {}) | flags)
+    differing = [key for key, value in asked if value != getattr(job.settings, key)]
+    differing += [
+        key for key, value in {"recipe": recipe, "name": name}.items() if value not in (None, getattr(job, key))
+    ]
+    if differing:
+        raise InputError(f"Run {run_id} began with another {', '.join(differing)}. Resume it as it was, or train anew.")
+    if data:  # the dataset may have moved
+        job = job.model_copy(update={"dataset": Dataset.open(data).location})
+    job.selection()
+    return job
+
+
+def _carry_out(job: Job, run: Run, placement: Placement) -> Trained:
+    say(f"Run {run.id}: {job.recipe} in {placement}.")
+    try:
+        with FileLock(home("locks") / f"{run.id}.lock", timeout=0), run.active():
+            started = time.perf_counter()
+            model = job.train(Trainer(placement, run_store(run.id), run.log_metrics))
+            seconds = time.perf_counter() - started
+            published = publish(model, job.selection(), job.name, run)
+    except Timeout:
+        raise InputError(f"Run {run.id} is still training in another process. Wait for it, or stop it.") from None
+    except (KeyboardInterrupt, CineloopError) as error:
+        if not isinstance(error, InputError):
+            error.add_note(f"To go on from the last checkpoint: cineloop train --resume {run.id}")
+        raise
+    return Trained(
+        run_id=run.id,
+        model=published.uri,
+        metrics=published.metrics,
+        steps=planned(job.settings.steps),
+        train_seconds=seconds,
+        link=run.link,
+    )
