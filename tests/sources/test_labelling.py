@@ -92,6 +92,12 @@ def test_renaming_one_of_a_patients_files_renames_them_all(tmp_path):
     assert scans.select("patient", "split").rows() == [("r1", "test")] * 2
 
 
+def test_a_file_with_no_patient_follows_its_study(tmp_path):
+    tags = {"a": ("9", "s"), "b": (None, "s"), "c": (None, None), "d": ("8", None)}
+    scans, _ = settled(tmp_path, tags, "patient,split\n9,test\n")
+    assert scans.select("patient", "split").rows() == [("9", "test"), ("9", "test"), (None, None), ("8", None)]
+
+
 @pytest.mark.parametrize(
     ("sheet", "message"),
     [

@@ -12,7 +12,7 @@ import polars as pl
 
 from cineloop.cluster import cluster_is_configured
 from cineloop.dataset.decode import Decoder
-from cineloop.errors import CineloopError
+from cineloop.errors import CineloopError, InputError
 
 TRIAL_SECONDS = 1.0
 TASKS_A_CORE, MOST_CHUNKS_A_TASK = 8, 5
@@ -62,17 +62,27 @@ def run_on_ray(decoder: Decoder, chunks: list[pl.DataFrame]) -> Iterator[tuple[i
         work = ray.data.from_items([{"chunk": _packed(chunk)} for chunk in chunks], override_num_blocks=tasks)
         try:
             for result in work.map_batches(_decode_batch, batch_size=None, fn_args=(decoder,)).iter_rows():
+                if result["error"]:
+                    raise (InputError if result["is_bad_input"] else CineloopError)(result["error"])
                 yield result["files"], pl.read_parquet(result["set_aside"])
         except ray.exceptions.RayError as error:
-            cause = getattr(error, "cause", error)
-            if isinstance(cause, CineloopError):
-                raise cause from None
             raise CineloopError(f"A Ray worker failed: {error}\nRun this again: it goes on from there.") from None
 
 
 def _decode_batch(batch: dict[str, Any], decoder: Decoder) -> dict[str, list[Any]]:
+    """An error of ours comes back as a result, since Ray would bury its message in a traceback."""
     chunks = [pl.read_parquet(bytes(chunk)) for chunk in batch["chunk"]]
-    return {"files": [len(chunk) for chunk in chunks], "set_aside": [_packed(decoder(chunk)) for chunk in chunks]}
+    set_aside, failure = b"", None
+    try:
+        set_aside = _packed(pl.concat([decoder(chunk) for chunk in chunks]))
+    except CineloopError as error:
+        failure = error
+    return {
+        "files": [sum(map(len, chunks))],
+        "set_aside": [set_aside],
+        "error": [str(failure or "")],
+        "is_bad_input": [isinstance(failure, InputError)],
+    }
 
 
 def _packed(table: pl.DataFrame) -> bytes:

@@ -125,7 +125,8 @@ class Ingestion:
         images, changes = merge(earlier, scans, self.decoder.pseudonyms, masks_are_named)
         if source.sheet and _loses_labels(earlier, images) and _matches_nothing(source.sheet, problems):
             raise InputError(
-                f"No row of {source.sheet.name} matches a file, so it would only remove labels. Is it this source's sheet?"
+                f"No row of {source.sheet.name} matches a file, so it would only remove labels. "
+                "Is it this source's sheet?"
             )
         images, moves = assign_splits(images, self._open_shares(scans), self.seed)
         self.problems = [*problems, *changes, *moves]
@@ -165,7 +166,7 @@ class Ingestion:
         self.outcomes = ledger.outcomes(self.source, jobs, self.set_aside)
         self.ledger_path = ledger.write_ledger(self.decoder.store.location, self.outcomes)
         if not jobs["kept"].any():
-            counts = self.outcomes["reason"].value_counts(sort=True).rows()
+            counts = ledger.count_skipped(self.outcomes).items()
             found = some(f"{count:,} {reason}" for reason, count in counts) or "it is empty"
             raise InputError(f"Nothing in {self.decoder.root} could be kept: {found}.\nSee {self.ledger_path}.")
         scans = scans.hstack(jobs.select("exported", *Stored.column_names())).filter(jobs["kept"])

@@ -65,6 +65,19 @@ def write_ledger(location: str, rows: pl.DataFrame) -> Path:
     return path
 
 
+def count_skipped(rows: pl.DataFrame) -> dict[str, int]:
+    """By reason, the commonest first."""
+    return dict(rows["reason"].drop_nulls().value_counts().sort("count", "reason", descending=[True, False]).rows())
+
+
+def latest_skipped(location: str) -> dict[str, int]:
+    ledgers = [path for path in _folder("ledgers", location).glob("*.csv") if ".problems" not in path.name]
+    if not ledgers:
+        return {}
+    latest = max(ledgers, key=lambda path: path.stat().st_mtime_ns)
+    return count_skipped(pl.read_csv(latest.read_bytes(), columns=["reason"], infer_schema=False))
+
+
 def write_problems(ledger: Path, problems: list[Problem]) -> Path:
     """Beside the ledger, with a line for every row and file that a problem concerns."""
     lines = [

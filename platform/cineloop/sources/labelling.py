@@ -55,6 +55,7 @@ def settle(source: Source, tags: pl.DataFrame, alias: Alias) -> tuple[pl.DataFra
         excluded=False,
     )
     problems: list[Problem] = []
+    scans = _with_patient_of_study(scans)
     if source.sheet:
         scans, problems = _apply_sheet(source, source.sheet, scans, alias)
     return scans.drop("opened", *list(TAGS)[2:]), problems
@@ -65,6 +66,15 @@ def renamed_together(patient: str, tag: str) -> pl.Expr:
     renamed = pl.col(patient).filter(pl.col(patient) != pl.col(tag))
     follows = (pl.col(patient) == pl.col(tag)) & (renamed.n_unique().over(tag) == 1)
     return pl.when(follows).then(renamed.first().over(tag)).otherwise(patient).alias(patient)
+
+
+def _with_patient_of_study(scans: pl.DataFrame) -> pl.DataFrame:
+    """A file with no patient id belongs to the patient of the other files with its DICOM study id."""
+    if scans["study_tag"].is_null().all():
+        return scans
+    others = pl.col("patient").drop_nulls()
+    theirs = pl.when(others.n_unique() == 1).then(others.first()).over("study_tag")
+    return scans.with_columns(pl.col("patient").fill_null(pl.when(pl.col("study_tag").is_not_null()).then(theirs)))
 
 
 def _apply_sheet(source: Source, sheet: Sheet, scans: pl.DataFrame, alias: Alias) -> tuple[pl.DataFrame, list[Problem]]:
@@ -97,7 +107,8 @@ def _apply_sheet(source: Source, sheet: Sheet, scans: pl.DataFrame, alias: Alias
             raise InputError(f"{where}: one file is given to more than one {kind}. Make the rows agree.")
         scans = scans.update(ids, on="image")
 
-    scans = scans.with_columns(renamed_together("patient", "patient_tag")).with_columns(PATIENT, STUDY)
+    scans = _with_patient_of_study(scans.with_columns(renamed_together("patient", "patient_tag")))
+    scans = scans.with_columns(PATIENT, STUDY)
     claims = claims.join(scans.select("file", "_patient", "_study"), on="file", maintain_order="left")
     for column in (column for column in claims.columns if column in UNITS or column.startswith(KEPT)):
         unit = UNITS.get(column, "image")

@@ -10,7 +10,7 @@ from cineloop.dataset import cohort
 from cineloop.dataset.decode import Decoder
 from cineloop.dataset.ingestion import Ingestion
 from cineloop.dataset.leaks import find_leaks
-from cineloop.dataset.ledger import write_problems
+from cineloop.dataset.ledger import count_skipped, write_problems
 from cineloop.dataset.mask_classes import UNNAMED
 from cineloop.dataset.pseudonyms import Pseudonyms
 from cineloop.dataset.reader import DEV_SIZE, FOLD, MASK_COLUMNS, VIDEO_COLUMNS, Dataset
@@ -120,7 +120,7 @@ def ingest(
 
     used = made.used(*((DEV_SIZE, FOLD) if (DEV_SIZE, FOLD) in made.schemes else made.schemes[-1]))
     problems = [*(Problem(kind="note", message=text) for text in _remarks(made, used)), *ingestion.problems]
-    skipped = dict(ingestion.outcomes["reason"].drop_nulls().sort().value_counts(sort=True).rows())
+    skipped = count_skipped(ingestion.outcomes)
     classes = {column: cohort.by_class(used, column) for column in cohort.CLASS_UNITS}
     return Ingested(
         files=len(ingestion.outcomes),

@@ -90,6 +90,7 @@ def inspect(
             for image, (frame, mask) in zip(masks["image"], opened.annotated(masks), strict=True)
         ],
         legend=legend(opened.mask_classes),
+        skipped=ledger.latest_skipped(opened.location),
         set_aside={reason: [data_uri(jpeg, "image/jpeg") for jpeg in jpegs] for reason, jpegs in set_aside.items()},
         leaks=_with_pictures(opened, result.leaks),
         duplicates=_with_pictures(opened, result.duplicates),
