@@ -178,3 +178,12 @@ def test_camus_is_unchanged(shared_data):
     scan = open_scan(path)
     assert scan.spacing_mm == (0.308, 0.308)
     np.testing.assert_array_equal(list(scan.frames()), np.asarray(nibabel.load(path).dataobj).T)
+
+
+@pytest.mark.parametrize("at", [(200, 340), (275, 60)], ids=["inside", "across the edge"])
+def test_a_name_is_erased_from_a_sector_that_is_cut_out_already(at):
+    picture = np.maximum(HEART // 2, 9)[box_of(SECTOR)] * SECTOR[box_of(SECTOR)]
+    np.testing.assert_array_equal(scan_from_array(picture).first_frame, picture)
+    np.testing.assert_array_equal(scan_from_array(picture[::-1]).first_frame, picture)
+    named = screens.write(picture.copy(), "MILLER HELEN", at)
+    assert scan_from_array(named).first_frame.max() <= picture.max()

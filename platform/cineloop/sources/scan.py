@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from cineloop.sources import formats
@@ -59,7 +60,7 @@ class Scan:
             if count != self.frame_count:
                 raise EOFError
 
-    def masks(self, mask_path: Path) -> Iterator[np.ndarray]:
+    def masks(self, mask_path: str | Path) -> Iterator[np.ndarray]:
         """Stream a PNG or NIfTI mask's uint8 label values, a frame each, cropped and turned as the image is."""
         count = 0
         try:
@@ -81,11 +82,11 @@ class Scan:
         return replace(self, first_frame=self.first_frame[:, ::-1].copy(), _framing=framing)
 
 
-def open_scan(path: Path) -> Scan:
+def open_scan(path: str | Path) -> Scan:
     """Open a picture, video, DICOM or NIfTI file, decoding its first frame. Raises only Skipped."""
     start = _start_of(path)
     still = decode_still(start)
-    if still is not None and still.any():
+    if still is not None and cv2.countNonZero(still):
         return Scan(still)
     format_name = formats.format_of(start)
     with decoding():
@@ -128,7 +129,7 @@ def _first_shown(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
     raise Skipped(Reason.BLANK, "The image is all black. Export it again.")
 
 
-def _start_of(path: Path) -> bytes:
+def _start_of(path: str | Path) -> bytes:
     try:
         # Without O_NONBLOCK, a pipe among the files would be waited on for ever.
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)

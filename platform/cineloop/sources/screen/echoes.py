@@ -80,6 +80,21 @@ def find_echoes(grey: np.ndarray) -> Echoes:
     return Echoes(level, inside, pieces, tissue, _with_floor(level, smooth, tissue), level > _LIT)
 
 
+def cut_out_echoes(grey: np.ndarray) -> Echoes | None:
+    """A short cut for a sector that is cut out already, as in CAMUS: convex, upright, on pure black, edge to edge."""
+    outlines, _ = cv2.findContours(grey, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    if len(outlines) != 1:
+        return None
+    sector = hull_of(grey > 0)
+    _, _, width, height = cv2.boundingRect(outlines[0])
+    widths, end = sector.sum(axis=1), len(grey) // 6
+    dents = sector & ~cv2.drawContours(np.zeros_like(grey), outlines, 0, 1, cv2.FILLED).view(bool)
+    upright = widths[:end].sum() < 0.4 * widths[-end:].sum()
+    if width * height < 0.97 * grey.size or not upright or morph(dents, cv2.MORPH_ERODE, 3).any():
+        return None
+    return Echoes(grey, np.ones_like(sector), sector, sector, sector, sector)
+
+
 def _background(grey: np.ndarray) -> int:
     """The commonest dark, even grey near the screen's edge."""
     even = (morph(grey, cv2.MORPH_GRADIENT, 3) <= 3) & (grey < 64)
@@ -125,8 +140,8 @@ def _sort_patches(level: np.ndarray, solid: np.ndarray) -> tuple[np.ndarray, np.
     abruptness = rim_sharpness / np.maximum(np.bincount(numbers[rim], minlength=len(area) + 1)[1:], 1)
     brightness = np.bincount(where, level[solid])[1:] / area
     small = area < 0.004 * level.size
-    gaps = np.bincount(where, level[solid] < 0.4 * brightness[where - 1])[1:] / area
-    text = (sharpness > max(45, 2 * sharpness[largest])) & (small | (gaps > 0.2))
+    gaps = np.bincount(where, level[solid] < 0.3 * brightness[where - 1])[1:] / area
+    text = (sharpness > max(45, 2 * sharpness[largest])) & (small | (gaps > 0.22))
     symbol = small & (abruptness > np.maximum(30, 0.85 * brightness))
     bar = (area > 0.85 * width * height) & (np.minimum(width, height) < 0.08 * max(level.shape))
     echo = ~(text | symbol | bar)

@@ -34,6 +34,10 @@ class Fan:
         return self.right.slope - self.left.slope > 2 * _SLANTED
 
     @property
+    def is_rectangle(self) -> bool:
+        return self.support > 0.5 and abs(self.left.slope) + abs(self.right.slope) < 0.05
+
+    @property
     def support(self) -> float:
         return min(self.left.support, self.right.support)
 

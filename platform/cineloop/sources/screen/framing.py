@@ -1,11 +1,11 @@
 """From a scanner's screen to the scan alone. One frame decides the crop, and it serves for the whole clip."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
-from cineloop.sources.screen.echoes import Echoes, chosen, find_echoes, hull_of, morph, patches, touched
+from cineloop.sources.screen.echoes import Echoes, chosen, cut_out_echoes, find_echoes, hull_of, morph, patches, touched
 from cineloop.sources.screen.fan import Fan, fit_fan, is_apex_down, sector_of
 from cineloop.sources.screen.modes import has_colour_flow, off_tint, strip_mode
 from cineloop.sources.screen.overlays import Overlays, find_overlays, overlays_in, stroke_width
@@ -54,7 +54,14 @@ def frame_screen(screen: np.ndarray, grey: np.ndarray) -> Framing:
         raise Skipped(Reason.BLANK, "The image is one even shade. Export it again.")
     if min(shape) < _SMALLEST_STUDIED:
         return Framing.whole(*shape)
-    screen, grey = _reduced(screen), _reduced(grey)
+    cut_out = cut_out_echoes(grey) if screen.ndim == 2 else None
+    if cut_out and not find_overlays(grey, np.zeros_like(grey), cut_out)[0].any():
+        return replace(Framing.whole(*shape), keep=morph(cut_out.tissue, cv2.MORPH_DILATE, 5) * np.uint8(255))
+    return _study(_reduced(screen), _reduced(grey), shape)
+
+
+def _study(screen: np.ndarray, grey: np.ndarray, shape: tuple[int, ...]) -> Framing:
+    """The framing of a screen of `shape`, from a copy that may be smaller."""
     echoes = find_echoes(grey)
     if not echoes.tissue.any():
         raise Skipped(Reason.NO_SCAN, _NO_SCAN)

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from cineloop.sources.screen.echoes import Echoes, chosen, morph, patches, scaled, touched
-from cineloop.sources.screen.fan import Fan, fit_fan
+from cineloop.sources.screen.fan import Fan, Side, fit_fan
 from cineloop.sources.skipped import Reason
 
 _VIVID = 32  # distance from the scan's tint, in 8-bit chroma
@@ -31,7 +31,7 @@ def has_colour_flow(screen: np.ndarray, colour: np.ndarray, sector: np.ndarray) 
     if not vivid.any():
         return False
     hue = cv2.cvtColor(screen, cv2.COLOR_RGB2HSV)[..., 0]  # degrees / 2
-    towards, away = vivid & ((hue < 20) | (hue > 165)), vivid & (hue > 98) & (hue < 130)
+    towards, away = vivid & ((hue < 26) | (hue > 165)), vivid & (hue > 98) & (hue < 130)
     # Logos and depth marks sit on the sector's edge, and traces and callipers are thin.
     core = morph(np.pad(sector, 1), cv2.MORPH_ERODE, scaled(25, sector.shape))[1:-1, 1:-1]
     thick = morph(vivid, cv2.MORPH_OPEN, max(5, scaled(7, sector.shape))) & core
@@ -44,9 +44,10 @@ def has_colour_flow(screen: np.ndarray, colour: np.ndarray, sector: np.ndarray) 
 
 
 def _blots(mask: np.ndarray) -> int:
-    """The area of the compact patches: a trace or a letter fills little of its box."""
+    """The area of the thick or compact patches: a trace or a letter is thin, and fills little of its box."""
     _, _, width, height, area = patches(morph(mask, cv2.MORPH_OPEN, 3))[1].T
-    return int(area[(area > 0.5 * width * height) & (np.maximum(width, height) < 4 * np.minimum(width, height))].sum())
+    compact = (area > 0.5 * width * height) & (np.maximum(width, height) < 4 * np.minimum(width, height))
+    return int(max(area[compact].sum(), morph(mask, cv2.MORPH_OPEN, max(5, scaled(5, mask.shape))).sum() // 2))
 
 
 def _has_velocity_bar(screen: np.ndarray, vivid: np.ndarray, towards: np.ndarray, away: np.ndarray) -> bool:
@@ -69,21 +70,18 @@ def strip_mode(echoes: Echoes, fan: Fan) -> Reason | None:
 
     `fan` is fitted to all the screen's tissue.
     """
-    upright_sides = abs(fan.left.slope) + abs(fan.right.slope) < 0.05
     is_sector = fan.opens_down and fan.support > 0.5 and fan.arc(echoes.tissue)[1] > 0.25
     if is_sector and echoes.tissue.sum() > 0.9 * echoes.pieces.sum():
         return None
     baseline = _baseline(echoes)
     strip = _strip_under_sector(echoes, baseline is not None)
     if strip is not None:
-        flat = _flatness(echoes.level, strip)
-        _, _, width, height = cv2.boundingRect(strip.view(np.uint8))
-        filled = strip.sum() > 0.7 * width * height
-        return Reason.M_MODE if flat > 1.5 or (baseline is None and filled and flat > 0.8) else Reason.SPECTRAL_DOPPLER
+        layered = _flatness(cv2.blur(echoes.level, (7, 7)), strip) > 1.35
+        return Reason.M_MODE if layered else Reason.SPECTRAL_DOPPLER
     if baseline is not None and _flatness(echoes.level, baseline) < 0.95:
         return Reason.SPECTRAL_DOPPLER
     # A linear probe's picture is a rectangle too, but its speckle is far less drawn out.
-    if upright_sides and fan.support > 0.5 and _flatness(echoes.level, echoes.tissue) > 2.3:
+    if fan.is_rectangle and _flatness(echoes.level, echoes.tissue) > 2.3:
         return Reason.M_MODE
     return None
 
@@ -115,12 +113,14 @@ def _strip_under_sector(echoes: Echoes, has_baseline: bool) -> np.ndarray | None
     height, width = echoes.level.shape
     counts = echoes.pieces.sum(axis=1)
     start, stop = int(np.argmax(counts > 0)) + height // 8, int(0.62 * height)
-    if start >= stop:
+    if start >= stop or not counts[:start].any():
         return None
-    # The waist is the row that has narrowed most since the widest above it.
+    # The two part where the lit rows suddenly widen, or else where they have narrowed most.
+    widening = counts[start + 4 : stop + 4] - counts[start:stop]
     narrowing = counts[start:stop] / np.maximum.accumulate(counts)[start:stop].clip(1)
-    waist = start + int(narrowing.argmin())
-    if narrowing.min() > 0.7:
+    sudden = widening.max() > 0.4 * width
+    waist = start + int(np.argmax(widening > 0.4 * width) if sudden else narrowing.argmin())
+    if narrowing.min() > 0.7 and not sudden:
         return None
     above, below = echoes.pieces.copy(), echoes.pieces.copy()
     above[waist:], below[:waist] = False, False
@@ -129,9 +129,16 @@ def _strip_under_sector(echoes: Echoes, has_baseline: bool) -> np.ndarray | None
     sector_width, strip_width = (cv2.boundingRect(mask.view(np.uint8))[2] for mask in (sector, below))
     if strip_width < max(0.5 * width, 1.2 * sector_width) or below.sum() < 0.02 * below.size:
         return None
-    fan = fit_fan(sector, sector)
-    if not fan.opens_down:
+    # No probe sweeps much more than 50 degrees to either side.
+    top = int(sector.any(axis=1).argmax())
+    probe = np.flatnonzero(sector[top : top + height // 30 + 1].any(axis=0))
+    widest = Fan(Side(probe[0] + 1.2 * top, -1.2, 1), Side(probe[-1] - 1.2 * top, 1.2, 1))
+    if (below & ~widest.wedge(below.shape)).sum() > 0.02 * below.sum():
+        return below
+    if (sudden or narrowing.min() < 0.3) and fit_fan(below, below).is_rectangle:
+        return below
+    if narrowing.min() > 0.1:
         return None
-    beyond_sides = fan.support > 0.3 and (below & ~fan.wedge(below.shape, 0.03 * width)).sum() > 0.05 * below.sum()
-    ends_in_arc = fan.support > 0.3 and fan.arc(sector)[1] > 0.6
-    return below if beyond_sides or ends_in_arc or (has_baseline and _flatness(echoes.level, below) < 1.1) else None
+    fan = fit_fan(sector, sector)
+    ends_in_arc = fan.opens_down and fan.support > 0.3 and fan.arc(sector)[1] > 0.6
+    return below if ends_in_arc or (has_baseline and _flatness(echoes.level, below) < 1.2) else None
