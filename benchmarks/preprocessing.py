@@ -85,9 +85,8 @@ def main(clean: Path | None = None) -> None:
         paths = sorted(clean.glob("*.png"))
         start = time.perf_counter()
         same = sum(np.array_equal(open_scan(path).first_frame, Image.open(path)) for path in paths)
-        print(
-            f"{same} of {len(paths)} clean stills unchanged, {(time.perf_counter() - start) / len(paths) * 1000:.1f} ms each"
-        )
+        each_ms = (time.perf_counter() - start) / len(paths) * 1000
+        print(f"{same} of {len(paths)} clean stills unchanged, {each_ms:.1f} ms each")
 
 
 if __name__ == "__main__":

@@ -111,7 +111,8 @@ def _decode(file: BinaryIO, syntax: uid.UID, options: dict) -> Iterator[np.ndarr
     Each is decoded as a still. pydicom's own iterator forgets that a cine is 4:2:2 after its first frame.
     """
     count, offsets = options["number_of_frames"], options.get("extended_offsets")
-    still = {name: value for name, value in options.items() if name != "extended_offsets"} | {"number_of_frames": 1}
+    still: dict = options | {"number_of_frames": 1}
+    still.pop("extended_offsets", None)
     decoder, start = get_decoder(syntax), file.tell()
     plugin = next((name for name in ("pillow", "pydicom") if name in decoder.available_plugins), "")
     needs_gdcm = not plugin or (syntax == uid.JPEGExtended12Bit and options["bits_stored"] > 8)

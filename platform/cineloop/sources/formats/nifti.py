@@ -66,7 +66,8 @@ def _header(file: io.BufferedIOBase) -> nibabel.Nifti1Header:
 
 
 def _shape(header: nibabel.Nifti1Header) -> tuple[int, int, int]:
-    width, height, *further = (*header.get_data_shape(), 1)
+    sizes: list[int] = list(header.get_data_shape())
+    width, height, *further = [*sizes, 1]
     if sum(size > 1 for size in further) > 1:
         raise Skipped(Reason.UNSUPPORTED, "The file holds volumes over time. Export 2D frames, as (x, y, t).")
     check_size(height, width, math.prod(further))

@@ -72,7 +72,8 @@ def _luma(frame: av.VideoFrame) -> np.ndarray:
     if layout not in _LUMA_FIRST and layout != "gray":
         return to_grey(frame.to_ndarray(format="rgb24"))
     plane = frame.planes[0]
-    luma = np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)[: frame.height, : frame.width]
+    rows = np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)  # type: ignore[call-overload]
+    luma = rows[: frame.height, : frame.width]
     if layout == "gray" or layout.startswith("yuvj") or frame.color_range == ColorRange.JPEG:
         return luma
     return cv2.LUT(luma, _TO_FULL_RANGE)

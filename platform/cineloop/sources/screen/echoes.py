@@ -38,12 +38,12 @@ def morph(image: np.ndarray, operation: int, height: int, width: int | None = No
 def patches(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Connected patches: an (h, w) map of numbers from 1, and rows of left, top, width, height and area."""
     # Only the rows in use are visited: most of these masks are nearly empty.
-    numbers, rows = np.zeros(mask.shape, np.int32), mask.any(axis=1)
+    numbers, rows = np.zeros(mask.shape, np.int32), np.asarray(mask.any(axis=1))
     if not rows.any():
         return numbers, np.empty((0, 5), np.int32)
     rows[1:] |= rows[:-1].copy()
     _, numbers[rows], boxes, _ = cv2.connectedComponentsWithStats(mask[rows].view(np.uint8))
-    boxes[1:, 1] = np.flatnonzero(rows)[boxes[1:, 1]]
+    boxes[1:, 1] = np.flatnonzero(rows)[boxes[1:, 1].astype(int)]
     return numbers, boxes[1:]
 
 
@@ -118,9 +118,11 @@ def _inside_banners(level: np.ndarray) -> np.ndarray:
         # Tissue can saturate over much of a row, but never over all of it.
         even = (shade[:, 0] > _LIT) & (share > np.where(shade[:, 0] < 235, 0.55, 0.95))
         ends = np.flatnonzero(even & (further_in < share - 0.45) & (further_in < 0.35))
-        ends = ends[np.cumsum(even)[ends] > 3]  # a level ECG trace is as even, but thin
+        # A level trace or a zero line is as even, but thin.
+        alike = even & (np.abs(shade[ends] - shade[:, 0]) < 0.3 * shade[ends])
+        ends = ends[alike.sum(axis=1) > 4]
         if len(ends):
-            np.rot90(inside, turns)[: ends[-1] + 2] = False
+            np.rot90(inside, turns)[: ends[-1] + 3] = False
     return inside
 
 
@@ -132,7 +134,8 @@ def _sort_patches(level: np.ndarray, solid: np.ndarray) -> tuple[np.ndarray, np.
     edges = morph(level, cv2.MORPH_GRADIENT, 3)
     where = numbers[solid]
     sharpness = np.bincount(where, edges[solid])[1:] / area
-    largest = area.argmax()
+    bar = (area > 0.85 * width * height) & (np.minimum(width, height) < 0.08 * max(level.shape))
+    largest = (area * ~bar).argmax()
     # Text is all edges. A symbol is small, and ends abruptly where an echo fades.
     rim = solid & ~morph(solid, cv2.MORPH_ERODE, 3)
     rim_step = morph(level, cv2.MORPH_GRADIENT, 5)[rim]
@@ -143,9 +146,8 @@ def _sort_patches(level: np.ndarray, solid: np.ndarray) -> tuple[np.ndarray, np.
     gaps = np.bincount(where, level[solid] < 0.3 * brightness[where - 1])[1:] / area
     text = (sharpness > max(45, 2 * sharpness[largest])) & (small | (gaps > 0.22))
     symbol = small & (abruptness > np.maximum(30, 0.85 * brightness))
-    bar = (area > 0.85 * width * height) & (np.minimum(width, height) < 0.08 * max(level.shape))
     echo = ~(text | symbol | bar)
-    echo[largest] = area[largest] > 0.004 * level.size
+    echo[largest] = not (small | bar)[largest]
     middle = left + width / 2
     in_line = np.abs(middle - middle[largest]) < 0.65 * width[largest]
     belongs = echo & echo[largest] & (in_line | (area > 0.1 * area[largest]))

@@ -116,7 +116,7 @@ def _find_sector(echoes: Echoes, fan: Fan, marks: np.ndarray) -> tuple[np.ndarra
 def _is_page(shades: np.ndarray) -> bool:
     """Whether the pixels are mostly one light shade, as a report's are."""
     paper = int(np.median(shades[::7])) if len(shades) else 255
-    return not len(shades) or (paper > 160 and np.mean(np.abs(shades.astype(np.int16) - paper) <= 2) > 0.6)
+    return not len(shades) or (paper > 160 and bool(np.mean(np.abs(shades.astype(np.int16) - paper) <= 2) > 0.6))
 
 
 def _is_bare(echoes: Echoes, sector: np.ndarray, marks: np.ndarray) -> bool:

@@ -19,7 +19,7 @@ def off_tint(screen: np.ndarray, tissue: np.ndarray) -> np.ndarray:
     red, blue = red.astype(np.float32) - 128, blue.astype(np.float32) - 128
     sample = (tissue & (luma > 24))[::3, ::3]
     tint = [float(np.median(chroma[::3, ::3][sample])) if sample.any() else 0.0 for chroma in (red, blue)]
-    if (strength := float(np.hypot(*tint))) > 2:
+    if (strength := float(np.linalg.norm(tint))) > 2:
         along = np.clip((red * tint[0] + blue * tint[1]) / strength**2, 0, min(4, _STRONGEST_TINT / strength))
         red, blue = red - along * tint[0], blue - along * tint[1]
     return cv2.magnitude(red, blue)
@@ -123,7 +123,7 @@ def _strip_under_sector(echoes: Echoes, has_baseline: bool) -> np.ndarray | None
     if narrowing.min() > 0.7 and not sudden:
         return None
     above, below = echoes.pieces.copy(), echoes.pieces.copy()
-    above[waist:], below[:waist] = False, False
+    above[waist - height // 40 :], below[:waist] = False, False
     numbers, boxes = patches(above)
     sector = chosen(numbers, boxes[:, 4] > 0.2 * boxes[:, 4].max())
     sector_width, strip_width = (cv2.boundingRect(mask.view(np.uint8))[2] for mask in (sector, below))
