@@ -1,0 +1,23 @@
+"""A dataset's graded videos, as a model measures them."""
+
+from itertools import chain
+
+import polars as pl
+
+from cineloop.analysis.shunt_scores import GradedStudy
+from cineloop.console import progress
+from cineloop.dataset.reader import Dataset
+from cineloop.inference.bubble_study import measure_video
+from cineloop.inference.chambers import ChambersModel
+
+
+def measure_graded(model: ChambersModel, dataset: Dataset, videos: pl.DataFrame) -> list[GradedStudy]:
+    """One for each of these rows of `Dataset.videos`, which must have a grade. One video is held at a time."""
+    studies: list[GradedStudy] = []
+    with progress("Measuring videos", len(videos)) as show:
+        for image, grade, patient, maneuver in videos.select("image", "grade", "patient", "maneuver").iter_rows():
+            frames = chain.from_iterable(dataset.frames(image))
+            measurement = measure_video(frames, model, every_frame=model.every_frame)
+            studies.append(GradedStudy(measurement, grade, patient, maneuver))
+            show(len(studies))
+    return studies

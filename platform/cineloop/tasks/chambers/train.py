@@ -1,0 +1,83 @@
+"""Training a network to outline the chambers, then fitting its grader."""
+
+from functools import partial
+
+import polars as pl
+
+from cineloop.analysis.shunt_fit import fit_grader
+from cineloop.batches import augment_outlined
+from cineloop.batches.worker import Worker
+from cineloop.inference.chambers import ChambersModel, ChambersSpec
+from cineloop.inference.model import Seen, short_hashes
+from cineloop.labels import Split
+from cineloop.methods.method import Method
+from cineloop.methods.segmentation import Consistency, Segmentation
+from cineloop.networks.unet import UNETS
+from cineloop.recipes.chambers import ON_A_CPU, ON_A_GPU, ChambersSettings
+from cineloop.recipes.settings import planned
+from cineloop.tasks.chambers.frames import annotated_frames, load_other_frames, load_outlined, other_frames
+from cineloop.tasks.chambers.grades import measure_graded
+from cineloop.tasks.selection import Selection, first_studies
+from cineloop.tasks.stills import check_batch
+from cineloop.tasks.trainer import Trainer
+
+AUGMENTATIONS = {"strong": augment_outlined.strong, "noise": augment_outlined.noise}
+
+
+def plan(settings: ChambersSettings, selection: Selection, gpu: bool) -> ChambersSettings:
+    annotated = _annotated(settings, selection)
+    annotated_frames(selection, [Split.VAL])
+    budget, others = ON_A_GPU if gpu else ON_A_CPU, len(other_frames(selection, annotated))
+    if not others:
+        settings = settings.changed({"unlabeled_batch_size": 0})
+    # Other frames get their share of the data, up to half of a batch.
+    share = min(0.5, others / (others + len(annotated)))
+    settings = settings.filled(unlabeled_batch_size=int(share * budget.frames / 4) * 4)
+    labelled = max(budget.frames // 2, budget.frames - planned(settings.unlabeled_batch_size))
+    return settings.filled(network=budget.network, steps=budget.steps, batch_size=labelled)
+
+
+def train(settings: ChambersSettings, selection: Selection, trainer: Trainer) -> ChambersModel:
+    dataset, annotated = selection.dataset, _annotated(settings, selection)
+    spec = ChambersSpec(classes=dataset.mask_classes, network=UNETS[planned(settings.network)], steady=settings.steady)
+    model = ChambersModel(spec)
+    model.network.load_state_dict(trainer.fit(partial(build, settings, selection, spec), settings.schedule()))
+    model.ready()
+
+    graded = selection.videos(Split.TRAIN).drop_nulls("grade").filter(pl.lit(model.can_grade))
+    if settings.labeled_studies:
+        graded = graded.join(annotated, on="study", how="semi", maintain_order="left")
+    grader = fit_grader(measure_graded(model, dataset, graded), real=not dataset.synthetic, method=settings.grader)
+    model.spec = spec.model_copy(update={"grader": grader})
+
+    trained = [selection.stills(Split.TRAIN)] if settings.unlabeled_batch_size else [annotated, graded]
+    model.seen = Seen(
+        short_hashes(digest for rows in trained for digest in rows["pixel_hash"].unique(maintain_order=True)),
+        short_hashes(selection.masks(Split.VAL)["pixel_hash"].unique(maintain_order=True)),
+    )
+    return model
+
+
+def build(settings: ChambersSettings, selection: Selection, spec: ChambersSpec, worker: Worker) -> Method:
+    dataset, annotated, validation = selection.dataset, _annotated(settings, selection), selection.masks(Split.VAL)
+    check_batch(planned(settings.batch_size), "--batch-size", worker)
+    supervised = Segmentation(
+        ChambersModel(spec).network,
+        worker,
+        train=load_outlined(dataset, annotated, spec.network, worker),
+        validation=load_outlined(dataset, validation[worker.shard(len(validation))], spec.network, worker),
+        classes=spec.classes,
+        batch_size=planned(settings.batch_size),
+        augment=AUGMENTATIONS[settings.augmentation],
+        cross_entropy_weight=settings.cross_entropy_weight,
+    )
+    if not (batch_size := settings.unlabeled_batch_size):
+        return supervised
+    check_batch(batch_size, "--unlabeled-batch-size", worker)
+    drawn = batch_size * planned(settings.steps)
+    pool = load_other_frames(dataset, other_frames(selection, annotated), drawn, spec.network.input_size, worker)
+    return Consistency(supervised, pool, batch_size=batch_size, weight=settings.unlabeled_weight)
+
+
+def _annotated(settings: ChambersSettings, selection: Selection) -> pl.DataFrame:
+    return first_studies(annotated_frames(selection, [Split.TRAIN]), None, settings.labeled_studies, settings.seed)
