@@ -123,7 +123,8 @@ def _strip_under_sector(echoes: Echoes, has_baseline: bool) -> np.ndarray | None
     if narrowing.min() > 0.7 and not sudden:
         return None
     above, below = echoes.pieces.copy(), echoes.pieces.copy()
-    above[waist - height // 40 :], below[:waist] = False, False
+    clearance = height // 40 if sudden else 0  # a strip's ragged top must not widen the sector
+    above[waist - clearance :], below[:waist] = False, False
     numbers, boxes = patches(above)
     sector = chosen(numbers, boxes[:, 4] > 0.2 * boxes[:, 4].max())
     sector_width, strip_width = (cv2.boundingRect(mask.view(np.uint8))[2] for mask in (sector, below))
