@@ -1,6 +1,6 @@
 """A model that outlines the chambers in frames, and grades a bubble study from those outlines."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import cv2
@@ -13,7 +13,8 @@ from torch.nn import functional as F
 from cineloop.analysis.shunt import Grader
 from cineloop.batches.outlined import frames_at_once, squared
 from cineloop.batches.pool import to_images
-from cineloop.inference.bubble_study import grade_video
+from cineloop.errors import InputError
+from cineloop.inference.bubble_study import BubbleStudy, grade_video
 from cineloop.inference.model import Model
 from cineloop.labels import Structure
 from cineloop.networks.unet import UNetShape, build_unet
@@ -44,10 +45,14 @@ class ChambersModel(Model[ChambersSpec]):
         """Grading needs the LV, and a name for every structure."""
         return Structure.LV in self.classes and set(self.classes) <= set(Structure)
 
-    @property
-    def every_frame(self) -> bool:
-        """Whether a video's frames are all segmented, each by itself, as the paper does."""
-        return not self.spec.steady
+    def grade(self, frames: Iterable[np.ndarray]) -> BubbleStudy:
+        """A video's frames, uint8 (height, width). Unless masks are `steady`, each is segmented, as in the paper."""
+        if not self.can_grade:
+            raise InputError(
+                f"This model outlines {', '.join(self.classes)}, and grading needs the LV and a name for every "
+                "structure. Ingest its data again with --mask-classes, such as `--mask-classes LV MYO LA`, and train."
+            )
+        return grade_video(frames, self, self.spec.grader, every_frame=not self.spec.steady)
 
     def segment(self, frames: np.ndarray) -> np.ndarray:
         """A clip's frames in order, uint8 (t, height, width), to masks of the whole frame, uint8 (t, side, side)."""
@@ -69,7 +74,7 @@ class ChambersModel(Model[ChambersSpec]):
     def predict_scans(self, scans: Sequence[Scan]) -> list[dict[str, Any]]:
         """A grade for a video. For a still, or from a model that cannot grade, the areas in the first frame."""
         return [
-            grade_video(scan.frames(), self, self.spec.grader, every_frame=self.every_frame).row()
+            self.grade(scan.frames()).row()
             if scan.frame_count > 1 and self.can_grade
             else self.areas(self.outline([scan.first_frame])[0])
             for scan in scans

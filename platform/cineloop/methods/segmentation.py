@@ -24,7 +24,7 @@ RAMP = 0.3  # the share of the steps over which λ rises, since the first guesse
 
 
 def outline_losses(logits: Tensor, coverage: Tensor, cross_entropy_weight: float) -> Tensor:
-    """One loss a frame. On hard masks its Dice term is the usual soft Dice, and on coverage it is least at the truth."""
+    """One a frame. The Dice term is the usual soft Dice on hard masks, and is least at the truth on coverage."""
     log_guess, truth = logits.float().contiguous().log_softmax(1), with_background(coverage)
     guess = log_guess.exp()
     dice = (guess - truth).abs().sum((2, 3)) / ((guess + truth).sum((2, 3)) + 1e-5)

@@ -7,7 +7,6 @@ import polars as pl
 from cineloop.analysis.shunt_scores import GradedStudy
 from cineloop.console import progress
 from cineloop.dataset.reader import Dataset
-from cineloop.inference.bubble_study import measure_video
 from cineloop.inference.chambers import ChambersModel
 
 
@@ -16,8 +15,7 @@ def measure_graded(model: ChambersModel, dataset: Dataset, videos: pl.DataFrame)
     studies: list[GradedStudy] = []
     with progress("Measuring videos", len(videos)) as show:
         for image, grade, patient, maneuver in videos.select("image", "grade", "patient", "maneuver").iter_rows():
-            frames = chain.from_iterable(dataset.frames(image))
-            measurement = measure_video(frames, model, every_frame=model.every_frame)
+            measurement = model.grade(chain.from_iterable(dataset.frames(image))).measurement
             studies.append(GradedStudy(measurement, grade, patient, maneuver))
             show(len(studies))
     return studies
