@@ -49,6 +49,8 @@ def stills(folder: Path, /, share: float = 1.0) -> None:
     paths = sorted(map(str, sources[share].rglob("*.png")))
     sample = sorted(random.Random(0).sample(paths, min(PILLOW_SAMPLE, len(paths))))
     images = len(paths)
+    for path in paths:  # into the page cache, for all three alike
+        Path(path).read_bytes()
     del paths
     rates = {"Pillow loop": pillow_rate(sample), "read_images": read_images_rate(sample[:RAY_SAMPLE])}
     for part, source in sources.items():

@@ -127,7 +127,7 @@ def test_every_file_is_listed_once_whatever_it_is(tmp_path):
         "M\\xfcller.png": None,
         "a_gt.png": "mask",
         "masks/b.png": "mask of no image",
-        "._a.png": "not an image",
+        "._a.png": "stray file",
         "labels.csv": "sheet",
         "pipe": "not an image",
         "broken": "unreadable",

@@ -22,6 +22,8 @@ def test_an_export_read_back_relabels_the_same_rows_and_outlives_the_sources_she
     np.testing.assert_array_equal(pictures, dataset.pixels(before["image"]))
     assert result.images == 24
     assert ingest(tmp_path / "out", dataset.location).version == 1
+    pl.read_csv(result.sheet).head(3).write_csv(tmp_path / "some rows.csv")
+    assert ingest(tmp_path / "out", dataset.location, labels=tmp_path / "some rows.csv").version == 1
 
     edit(result.sheet, view=pl.col("view").replace("A2C", "psax").fill_null("PLAX"))
     assert ingest(tmp_path / "out", dataset.location).decoded == 0

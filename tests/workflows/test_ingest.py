@@ -97,11 +97,34 @@ def test_a_second_sheet_adds_to_the_first(source, dataset, tmp_path):
     assert (result.patients, result.images, result.masks, result.decoded) == (2, 4, 4, 0)
 
 
-def test_another_sources_sheet_is_refused_before_it_removes_labels(source, dataset, tmp_path):
-    write_source(source, 2)
+def test_a_row_gone_from_its_sheet_removes_a_label_but_another_sheets_silence_does_not(source, dataset, tmp_path):
+    rows = write_source(source, 2, masks=True)
     ingest(source, dataset)
-    with pytest.raises(InputError, match="would only remove labels"):
-        ingest(source, dataset, labels=write_sheet(tmp_path / "other.csv", [{"file": "x.png", "view": "A4C"}]))
+    batch = ingest(source, dataset, labels=write_sheet(tmp_path / "batch 2.csv", [rows[0] | {"view": "PSAX"}]))
+    assert (by_file(batch).unique("image", maintain_order=True)["view"].to_list(), batch.masks) == (
+        ["PSAX", "A4C", "A2C", "A4C"],
+        4,
+    )
+    write_sheet(source / "labels.csv", rows[1:3])
+    shorter = ingest(source, dataset)
+    assert (by_file(shorter)["view"].to_list()[:4], shorter.masks) == (["PSAX", "A4C", "A2C", None], 3)
+
+
+def test_a_mask_that_is_no_longer_named_does_not_become_an_image(source, dataset):
+    write_picture(source / "a.png", still(0))
+    write_picture(source / "outline.png", np.eye(112, dtype=np.uint8))
+    write_sheet(source / "labels.csv", [{"file": "a.png", "mask": "outline.png"}])
+    ingest(source, dataset)
+    write_sheet(source / "labels.csv", [{"file": "a.png", "view": "A4C"}])
+    result = ingest(source, dataset)
+    assert (result.images, result.masks) == (1, 1)
+
+
+def test_mirroring_a_source_changes_its_pixels_in_place(source, dataset):
+    write_nifti(source / "cine.nii", [still(0), still(1)])
+    images = files_of(ingest(source, dataset, whole_cines=True))["image"]
+    assert ingest(source, dataset, mirror=True).videos == 0
+    np.testing.assert_array_equal(Dataset.open(dataset).pixels(images), [still(0)[:, ::-1]])
 
 
 def test_a_moved_source_adds_nothing_and_another_with_the_same_names_adds_all(source, dataset, tmp_path):

@@ -32,7 +32,7 @@ TREE = {
     "clips/psax.mp4": ("clips/cardiac-tamponade_psax.mp4", None),
     "clips/lung.mp4": ("clips/lung-b-lines_b-lines.mp4", None),
     "Roe/report.pdf": (b"%PDF-1.4\n", "not an image"),
-    "Thumbs.db": (b"\xd0\xcf\x11\xe0", "not an image"),
+    "Thumbs.db": (b"\xd0\xcf\x11\xe0", "stray file"),
 }
 SHEET = [
     ["Valve clinic, spring"],

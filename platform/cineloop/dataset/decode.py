@@ -72,8 +72,9 @@ class Decoder:
                 receipt = {"origin": job["origin"], "stamp": job["stamp"]}
                 try:
                     with self._on_disk(job["file"]) as path:
-                        scan = open_scan(path).mirrored() if self.mirror else open_scan(path)
-                        receipt |= self._store_scan(scan, job, stills)
+                        as_filed = open_scan(path)
+                        scan = as_filed.mirrored() if self.mirror else as_filed
+                        receipt |= self._store_scan(scan, as_filed, job, stills)
                         if job["mask"]:
                             receipt |= self._try_masks(scan, job, masks, set_aside)
                 except Skipped as skipped:
@@ -87,14 +88,15 @@ class Decoder:
                 pl.DataFrame(receipts, Receipts.create_empty().schema).write_parquet(file)
         return pl.DataFrame(set_aside.rows, SET_ASIDE, orient="row")
 
-    def _store_scan(self, scan: Scan, job: dict[str, Any], stills: PartWriter) -> dict[str, Any]:
+    def _store_scan(self, scan: Scan, as_filed: Scan, job: dict[str, Any], stills: PartWriter) -> dict[str, Any]:
         video = self._store_video(scan) if job["whole"] and scan.frame_count > 1 else {}
         still = to_still(scan.first_frame).tobytes()
         pixel_hash = digest(still)
         patient = self.pseudonyms.of_id("patient", scan.patient_id)
         study = self.pseudonyms.of_id("study", scan.study_id)
         # Free of the source's own place, so that a moved folder, or a DICOM file sent twice, adds nothing.
-        image = self.pseudonyms.of("image", scan.instance_id or job["file"], patient, study, pixel_hash)
+        content = pixel_hash if scan is as_filed else digest(to_still(as_filed.first_frame).tobytes())
+        image = self.pseudonyms.of("image", scan.instance_id or job["file"], patient, study, content)
         spacing_y, spacing_x = scan.spacing_mm or (None, None)
         return {
             "image": image,

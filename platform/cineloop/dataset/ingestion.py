@@ -14,7 +14,7 @@ from cineloop.dataset.mask_classes import check_anatomy, name_masks
 from cineloop.dataset.merge import merge
 from cineloop.dataset.pseudonyms import KEY_VARIABLE
 from cineloop.dataset.reader import Dataset, versions
-from cineloop.dataset.splits import LABELLED, assign_splits
+from cineloop.dataset.splits import assign_splits
 from cineloop.dataset.writer import write_version
 from cineloop.errors import InputError
 from cineloop.labels import Split
@@ -22,7 +22,6 @@ from cineloop.schemas.tables import Folds, Images, Stored
 from cineloop.sources.labelling import TAGS, settle
 from cineloop.sources.listing import Source
 from cineloop.sources.problems import Problem, some
-from cineloop.sources.sheet import Sheet
 from cineloop.sources.stills import Preprocessing
 
 # Runs a decoder on every chunk, yielding for each its number of files and what it set aside.
@@ -69,7 +68,7 @@ class Ingestion:
         return dataset
 
     def _decode_what_is_new(self, previous: Dataset | None) -> pl.DataFrame:
-        """One row a scan, with its receipt, `exported` and `excluded`."""
+        """One row a scan, with its receipt, and with `export_of` where it is a still that came from this dataset."""
         stem = pl.col("file").str.extract(r"(?:^|/)(i[0-9a-f]+)\.png$")
         stored = previous.images["image"] if previous else pl.Series(dtype=pl.String)
         jobs = plan.list_jobs(self.source, self.decoder).with_columns(
@@ -122,12 +121,9 @@ class Ingestion:
         earlier = earlier.filter(~pl.col("image").is_in(excluded.implode()))
 
         masks_are_named = "mask" in (*source.layout.scans.columns, *(source.sheet.rows.columns if source.sheet else ()))
-        images, changes = merge(earlier, scans, self.decoder.pseudonyms, masks_are_named)
-        if source.sheet and _loses_labels(earlier, images) and _matches_nothing(source.sheet, problems):
-            raise InputError(
-                f"No row of {source.sheet.name} matches a file, so it would only remove labels. "
-                "Is it this source's sheet?"
-            )
+        images, changes = merge(
+            earlier, scans, self.decoder.pseudonyms, source.sheet.name if source.sheet else None, masks_are_named
+        )
         images, moves = assign_splits(images, self._open_shares(scans), self.seed)
         self.problems = [*problems, *changes, *moves]
 
@@ -187,16 +183,7 @@ class Ingestion:
         given = self.mask_classes or (() if named_before or scans["mask_part"].is_null().all() else layout.mask_classes)
         names = name_masks(masked.select(pl.max("mask_top")).item() or 0, given, earlier, others)
         if layout.name == "echocp" and (fault := check_anatomy(self.decoder.store, scans, names)):
-            if not self.mask_classes and not named_before:
+            if not self.mask_classes and names == layout.mask_classes:
                 raise InputError(f"The masks in {self.decoder.root} disagree with anatomy. {fault}")
             self.problems.append(Problem(kind="note", message=f"The masks disagree with anatomy. {fault}"))
         return names
-
-
-def _loses_labels(earlier: pl.DataFrame, images: pl.DataFrame) -> bool:
-    return earlier.select(LABELLED.sum()).item() > images.select(LABELLED.sum()).item()
-
-
-def _matches_nothing(sheet: Sheet, problems: list[Problem]) -> bool:
-    lost = {row for problem in problems if problem.kind == "row without file" for row in problem.rows}
-    return lost >= set(sheet.rows["row"])

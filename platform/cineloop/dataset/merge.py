@@ -15,45 +15,58 @@ MASK_COLUMNS = [column for column in Stored.column_names() if column.startswith(
 
 
 def merge(
-    earlier: pl.DataFrame, scans: pl.DataFrame, pseudonyms: Pseudonyms, masks_are_named: bool
+    earlier: pl.DataFrame, scans: pl.DataFrame, pseudonyms: Pseudonyms, sheet: str | None, masks_are_named: bool
 ) -> tuple[pl.DataFrame, list[Problem]]:
     """The images table after an ingest. `split` is null for patients who have none yet.
 
     Args:
         scans: One row an image, as `settle` gives it, with the Stored columns and `exported`, which marks a still
             that came from this dataset and only brings labels back.
+        sheet: The name of the source's sheet.
         masks_are_named: Whether the source says which files have masks. If not, earlier masks stay.
     """
-    scans = scans.rename({"patient": "given_patient", "study": "given_study", "split": "given_split"}, strict=False)
-    fresh = scans.filter(~pl.col("exported"))
-    # A changed file replaces its old self, but a tagged one under a name that is used again is another scan.
-    replaced = (
-        pl.col("origin").is_in(fresh["origin"].implode())
-        & ~pl.col("image").is_in(scans["image"].implode())
-        & pl.col("patient_tag").is_null()
+    this_sheet = pl.lit(sheet and pseudonyms.of("label sheet", sheet), pl.String)
+    # A blank cell removes a label, and so does a row that has gone from its sheet. Another sheet's silence does not.
+    row_has_gone = ~pl.col("exported") & pl.col("sheet").eq_missing(this_sheet)
+    scans = (
+        scans.rename({"patient": "given_patient", "study": "given_study", "split": "given_split"}, strict=False)
+        .join(earlier.select("image", "sheet"), on="image", how="left")
+        .with_columns(clears=pl.col("has_row") | row_has_gone, sheet=pl.when("has_row").then(this_sheet))
     )
-    notes = []
-    if count := len(earlier.filter(replaced)):
-        notes.append(f"{count:,} file(s) changed since they were ingested, and replace their earlier images.")
-    known = _unsettle_pool(earlier).filter(~replaced)
-
-    facts = fresh.select("image", "given_patient", "given_study", *Stored.column_names())
-    again = facts.join(known, on="image", how="semi")
-    known = known.update(again, on="image")
-    if masks_are_named:
-        known = known.update(again.select("image", *MASK_COLUMNS), on="image", include_nulls=True)
-    table = pl.concat([known, facts.join(known, on="image", how="anti")], how="diagonal", rechunk=False)
+    table, notes = _with_files(_unsettle_pool(earlier), scans, masks_are_named)
     table = _with_ids(table, pseudonyms)
 
     for column in (column for column in LABELS if column in scans.columns):
-        table = _relabel(table, scans, column)
+        table = _relabel(table, scans.filter(pl.col("clears") | pl.col(column).is_not_null()), column)
     for column in (column for column in scans.columns if column.startswith(KEPT)):
         if column not in table.columns:
             table = table.with_columns(pl.lit(None, pl.String).alias(column))
-        table = table.update(scans.select("image", column), on="image", include_nulls=True)
+        table = table.update(scans.filter("clears").select("image", column), on="image", include_nulls=True)
     diagnoses = pl.col("diagnosis").drop_nulls()
     table = table.with_columns(diagnosis=pl.when(diagnoses.n_unique() == 1).then(diagnoses.first()).over("study"))
     return table, [Problem(kind="note", message=note) for note in (*notes, *_changes(earlier, table))]
+
+
+def _with_files(earlier: pl.DataFrame, scans: pl.DataFrame, masks_are_named: bool) -> tuple[pl.DataFrame, list[str]]:
+    """New images are added. Known ones keep the frames and masks that this ingest does not ask for."""
+    fresh = scans.filter(~pl.col("exported"))
+    # A changed file replaces its old self, but a tagged one under a name that is used again is another scan.
+    known = earlier.filter(
+        ~pl.col("origin").is_in(fresh["origin"].implode())
+        | pl.col("image").is_in(scans["image"].implode())
+        | pl.col("patient_tag").is_not_null()
+    )
+    replaced = len(earlier) - len(known)
+    notes = [f"{replaced:,} file(s) changed since they were ingested, and replace their earlier images."]
+
+    facts = ["image", "given_patient", "given_study", "sheet", *Stored.column_names()]
+    again = fresh.join(known, on="image", how="semi")
+    mirrored = again.join(known, on=["image", "pixel_hash"], how="anti").select("image", *Stored.column_names())
+    known = known.update(again.select(facts), on="image").update(mirrored, on="image", include_nulls=True)
+    if masks_are_named:
+        known = known.update(again.filter("clears").select("image", *MASK_COLUMNS), on="image", include_nulls=True)
+    new = fresh.select(facts).join(known, on="image", how="anti")
+    return pl.concat([known, new], how="diagonal", rechunk=False), notes if replaced else []
 
 
 def _unsettle_pool(images: pl.DataFrame) -> pl.DataFrame:

@@ -10,7 +10,7 @@ from cineloop.dataset.decode import Decoder
 from cineloop.dataset.reader import read_table
 from cineloop.dataset.storage import S3, Store
 from cineloop.schemas.tables import Receipts
-from cineloop.sources.listing import Source
+from cineloop.sources.listing import UNUSED_MASK, Source
 from cineloop.sources.stills import Preprocessing
 
 # Work is weighed in bytes. A chunk is a few seconds of it, which is the most that a kill can lose.
@@ -20,7 +20,7 @@ FIRST_FRAME_FACTOR, WHOLE_CINE_FACTOR = 3, 8
 
 
 def list_jobs(source: Source, decoder: Decoder) -> pl.DataFrame:
-    """One row a scan: `file`, `size`, `mask`, and the `origin`, `stamp` and `mask_stamp` that find its receipt."""
+    """One row a scan: `file`, `size`, `mask`, `named` by the sheet, and `origin`, `stamp` and `mask_stamp`."""
     root = decoder.root if decoder.root.startswith(S3) else os.path.realpath(decoder.root)
     settings, keyed = f"{Preprocessing().version} {decoder.mirror}", decoder.pseudonyms.of
 
@@ -34,7 +34,8 @@ def list_jobs(source: Source, decoder: Decoder) -> pl.DataFrame:
     masks = stamped(source.entries.filter(pl.col("file").is_in(source.scans["mask"].drop_nulls().implode())))
     masks = masks.select(mask="file", mask_stamp="stamp")
     jobs = stamped(source.scans).join(masks, on="mask", how="left", maintain_order="left")
-    return jobs.select("file", "size", "mask", "origin", "stamp", "mask_stamp")
+    named = pl.col("file").is_in(source.links["file"].implode())
+    return jobs.select("file", "size", "mask", "origin", "stamp", "mask_stamp", named=named)
 
 
 def _texts(texts: Iterable[str]) -> pl.Series:
@@ -50,6 +51,8 @@ def with_receipts(jobs: pl.DataFrame, store: Store) -> pl.DataFrame:
     tables = [read_table(store, name) for name in store.names("receipts", ".parquet")]
     receipts = pl.concat([Receipts.create_empty(), *tables], rechunk=False).drop("origin").with_columns(received=True)
     receipts = receipts.rename({"mask_stamp": "stored_mask"})
+    # A mask that the sheet has ceased to name must not turn into an image.
+    was_mask = pl.col("stamp").is_in(receipts.drop_nulls("mask_part")["stored_mask"].implode()) & ~pl.col("named")
     if receipts["stamp"].is_duplicated().any():
         receipts = (
             receipts.join(jobs.select("stamp", "mask_stamp"), on="stamp", maintain_order="left")
@@ -64,9 +67,12 @@ def with_receipts(jobs: pl.DataFrame, store: Store) -> pl.DataFrame:
     jobs = jobs.join(receipts, on="stamp", how="left", maintain_order="left")
     its_mask = pl.col("stored_mask") == pl.col("mask_stamp")
     masks = (pl.when(its_mask).then(column) for column in receipts.columns if column.startswith("mask_"))
-    return jobs.with_columns(*masks, pl.col("received").fill_null(False), mask_tried=its_mask.fill_null(False)).drop(
-        "stored_mask"
-    )
+    return jobs.with_columns(
+        *masks,
+        pl.col("received").fill_null(False) | was_mask,
+        reason=pl.when(was_mask).then(pl.lit(UNUSED_MASK)).otherwise("reason"),
+        mask_tried=its_mask.fill_null(False),
+    ).drop("stored_mask")
 
 
 def unfinished(jobs: pl.DataFrame) -> pl.DataFrame:

@@ -61,6 +61,7 @@ class Images(Stored):
     given_patient = _text("Pseudonym of the patient id; null where there is none", nullable=True)
     given_study = _text("Pseudonym of the study id; null where there is none", nullable=True)
     given_split = _text("The split that a sheet chose; null where ingest drew it", nullable=True, words=Split)
+    sheet = _text("Keyed hash of the name of the sheet that last had a row for it", nullable=True)
     source_view = _text("As the source last gave it, so that a correction outlives a new ingest", nullable=True)
     source_diagnosis = _text("Likewise", nullable=True)
     source_grade = _grade("Likewise")

@@ -44,7 +44,7 @@ def settle(source: Source, tags: pl.DataFrame, alias: Alias) -> tuple[pl.DataFra
             that gave no image has none.
 
     Returns:
-        `file`, `image`, `patient`, `study`, `excluded`, and only those label columns that the layout or sheet has.
+        `file`, `image`, `patient`, `study`, `excluded`, `has_row`, and the label columns that layout or sheet has.
     """
     given = source.layout.scans.drop("mask", strict=False)
     given = given.with_columns(aliased(given[kind], kind, alias) for kind in IDS if kind in given.columns)
@@ -53,6 +53,7 @@ def settle(source: Source, tags: pl.DataFrame, alias: Alias) -> tuple[pl.DataFra
         image=pl.coalesce("image", "file"),
         opened=pl.col("image").is_not_null(),
         excluded=False,
+        has_row=False,
     )
     problems: list[Problem] = []
     scans = _with_patient_of_study(scans)
@@ -96,6 +97,7 @@ def _apply_sheet(source: Source, sheet: Sheet, scans: pl.DataFrame, alias: Alias
     problems += unmatched(sheet.name, rows.filter(~pl.col("row").is_in(unclear)), scans.filter("opened"), links)
 
     claims = links.join(rows, on="row").join(scans.select("file", "image"), on="file").sort("row")
+    scans = scans.with_columns(has_row=pl.col("image").is_in(claims["image"].implode()))
     if "split" in claims.columns:
         excluded = claims.filter(split=EXCLUDE)["file"].implode()
         scans = scans.with_columns(excluded=pl.col("file").is_in(excluded))

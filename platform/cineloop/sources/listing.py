@@ -106,7 +106,7 @@ def describe(root: Path, files: pl.DataFrame, labels: str | os.PathLike[str] | N
         .when(file.str.contains(LOOKS_LIKE_A_MASK) & ~file.is_in(links["file"].implode()))
         .then(pl.lit(UNUSED_MASK))
         .when(~file.is_in(layout.scans["file"].implode()))
-        .then(pl.lit("not an image" if layout.name == "folder" else f"not part of {layout.name}"))
+        .then(pl.lit("stray file"))
     )
     return Source(root, layout, entries.with_columns(reason=pl.coalesce("reason", reason)), sheet, links, problems)
 

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
@@ -87,13 +87,14 @@ def read_cells(path: Path, names: Names, keep: Sequence[str] = ()) -> pl.DataFra
     if kept_ids := [name for name in keep if list(places.values()).count(places[KEPT + name]) > 1]:
         raise InputError(f"{path}: {kept_ids[0]!r} is read as an id or a label already. Drop it from --keep-columns.")
 
-    rows = []
-    for row, line in enumerate(chain(top[number + 1 :], lines), start=number + 2):
-        if line and (line[-1] or "").endswith(f"\n{END}"):
-            raise InputError(f"{path}, row {row}: a quotation mark is never closed. Close or remove it.")
-        if line not in (top[number], [END]):  # the header comes again where sheets were pasted together
-            rows.append((row, *(line[place] if place < len(line) else None for place in places.values())))
-    table = pl.DataFrame(rows, {"row": pl.Int64} | dict.fromkeys(places, pl.String), orient="row")
+    body = [*top[number + 1 :], *lines]
+    if body and (body[-1][-1] or "").endswith(f"\n{END}"):
+        raise InputError(f"{path}, row {number + 1 + len(body)}: a quotation mark is never closed. Close or remove it.")
+    # The header comes again where sheets were pasted together.
+    body = [() if line in (top[number], [END]) else line for line in body]
+    cells = {name: [line[place] if place < len(line) else None for line in body] for name, place in places.items()}
+    table = pl.DataFrame(cells, dict.fromkeys(places, pl.String))
+    table = table.select(pl.int_range(number + 2, number + 2 + len(body)).alias("row"), pl.all())
     table = table.with_columns(_tidy(table[column]) for column in places)
     return table.filter(pl.any_horizontal(pl.exclude("row").is_not_null()))
 

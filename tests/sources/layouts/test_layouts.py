@@ -183,6 +183,13 @@ def test_camus_as_it_ships(tmp_path, shared_data):
         assert rows[mask == 1].mean() < rows[mask == 3].mean()  # apex up
 
 
+def test_a_camus_file_does_not_hide_the_files_beside_it(tmp_path):
+    write_nifti(tmp_path / "source" / "patient0001_2CH_ED.nii.gz", [still(0)])
+    write_picture(tmp_path / "source" / "own.png", still(1))
+    result = ingest(tmp_path / "source", tmp_path / "dataset")
+    assert (result.images, result.labels) == (2, {"view": {"A2C": 1}})
+
+
 def test_echonet_gives_its_splits_and_first_frames(tmp_path):
     (tmp_path / "source" / "Videos").mkdir(parents=True)
     for seed, name in enumerate(("0X1A", "0X2B")):

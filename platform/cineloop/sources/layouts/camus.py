@@ -6,6 +6,7 @@ import polars as pl
 
 from cineloop.labels import Structure, View
 from cineloop.sources.layouts import Layout, mask_if_present
+from cineloop.sources.layouts.folder import with_other_files
 
 NAME = r"(?:^|/)(?<patient>patient\d+)_(?<view>[24]CH)_(?:ED|ES|half_sequence)\.nii(?:\.gz)?$"
 
@@ -18,4 +19,6 @@ def read(root: Path, files: pl.DataFrame) -> Layout | None:
         pl.col("view").replace_strict({"2CH": View.A2C.value, "4CH": View.A4C.value}),
         mask_if_present(pl.col("file").str.replace(r"\.nii(\.gz)?$", "_gt$0"), files),
     )
-    return Layout("camus", scans, mask_classes=(Structure.LV, Structure.MYO, Structure.LA))
+    return Layout(
+        "camus", with_other_files(scans, root, files), mask_classes=(Structure.LV, Structure.MYO, Structure.LA)
+    )

@@ -7,6 +7,7 @@ import polars as pl
 from cineloop.errors import InputError
 from cineloop.labels import Maneuver, Structure, View
 from cineloop.sources.layouts import Layout, mask_if_present
+from cineloop.sources.layouts.folder import with_other_files
 from cineloop.sources.problems import Problem, agree, unmatched
 from cineloop.sources.sheet import read_sheet
 from cineloop.sources.spelling import plain_id
@@ -33,7 +34,9 @@ def read(root: Path, files: pl.DataFrame) -> Layout | None:
     else:
         message = "echoCP_diagnosis_label.xlsx is neither in the source nor beside it, so no video has a grade."
         problems = [Problem(kind="note", message=message)]
-    return Layout("echocp", scans, problems, MASK_CLASSES, own_ids=True, whole_cines=True)
+    return Layout(
+        "echocp", with_other_files(scans, root, files), problems, MASK_CLASSES, own_ids=True, whole_cines=True
+    )
 
 
 def _with_grades(scans: pl.DataFrame, workbook: Path) -> tuple[pl.DataFrame, list[Problem]]:
