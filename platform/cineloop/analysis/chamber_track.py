@@ -5,7 +5,6 @@ from functools import cached_property
 
 import cv2
 import numpy as np
-from scipy.ndimage import center_of_mass, uniform_filter1d
 
 from cineloop.labels import Structure
 
@@ -75,10 +74,16 @@ class ChamberTrack:
         length, width = 4 * np.sqrt(variances[[upright, 1 - upright]])
         return np.average(places, 1, weights), axes[:, upright] * np.sign(axes[1, upright]), length, width
 
+    def lv_depth(self, frame: int) -> np.ndarray:
+        """(height, width) distance inside the LV's outline in lengths of the LV, negative outside, between masks."""
+        earlier, weight = divmod(float(np.interp(frame, self.segmented, np.arange(len(self.segmented)))), 1)
+        pair = self._lv_depths[int(earlier) : int(earlier) + 2]
+        return (1 - weight) * pair[0] + weight * pair[-1]
+
     @cached_property
-    def lv_drift(self) -> np.ndarray:
-        """(frames, 2) the LV's (x, y) over a whole beat, from its usual place: breathing, straining and the probe."""
-        centres = np.array([center_of_mass(lv)[::-1] for lv in self.region(Structure.LV)[self.lv_followed]])
-        time = np.arange(len(self.thumbnails))
-        path = np.column_stack([np.interp(time, self.segmented[self.lv_followed], axis) for axis in centres.T])
-        return uniform_filter1d(path, self.beat, axis=0) - self.lv_shape[0]
+    def _lv_depths(self) -> np.ndarray:
+        def signed(lv: np.ndarray) -> np.ndarray:
+            inside, outside = (cv2.distanceTransform(side.view(np.uint8), cv2.DIST_L2, 3) for side in (lv, ~lv))
+            return np.where(lv, inside - 0.5, 0.5 - outside).clip(-max(lv.shape), max(lv.shape))
+
+        return np.stack([signed(lv) for lv in self.region(Structure.LV)]) / np.float32(self.lv_shape[2])

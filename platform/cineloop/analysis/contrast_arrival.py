@@ -9,8 +9,10 @@ from scipy.ndimage import median_filter, uniform_filter1d
 from cineloop.analysis.chamber_track import ChamberTrack
 from cineloop.labels import Structure
 
-SAME_PLACE = 0.04  # lengths of the LV that tissue may stray once the LV's own drift is taken out
-FILLED_PART = 0.15  # share of the blood beside the LV that must brighten
+FURTHEST_DRIFT = 0.25  # lengths of the LV
+SAME_PLACE = 0.04  # lengths of the LV that tissue may stray once the drift is taken out
+BLOOD_SHARE = 0.8  # of a zone, the darkest first
+RIGHT_HEART_PART, LV_PART = 0.08, 0.5  # share of that blood which must brighten
 
 
 @dataclass(frozen=True)
@@ -25,42 +27,55 @@ class Filling:
 def find_filling(track: ChamberTrack) -> Filling:
     pictures, beat = track.thumbnails, track.beat
     scanned = pictures.max(axis=0) > 0
-    white = max(float(np.percentile(pictures[:beat][:, scanned], 99.8)), 1)
+    white = max(float(np.percentile(pictures[:beat][:, scanned], 99.8)), 1) if scanned.any() else 1
 
     heart = _beside_the_lv(track, 0, 0.25, (0.6, 0.85)) | _beside_the_lv(track, -1.1, 0.3, (1, 1))
     gain = uniform_filter1d(pictures[:, scanned & ~heart].sum(axis=1) + 1.0, beat)
     # Only a rise in gain can be mistaken for contrast, so a fall is not made up for.
-    gain = np.maximum(gain / gain[beat // 2], 1)
+    gain = np.maximum(gain / gain[beat // 2], 1).astype(np.float32)
 
-    def filling(intensity: np.ndarray) -> np.ndarray:
-        # A median over one beat removes the beat's own swing, and leaves a rise where it is.
-        steady = median_filter(intensity / gain, beat, mode="reflect")
-        return _share_of_the_way(steady, steady[beat // 2], white)
+    beats = _steady_beats(track, gain)
 
     if Structure.RA in track.classes:
-        right_heart = filling(track.intensity(Structure.RA))
+        # A median over one beat removes the beat's own swing, and leaves a rise where it is.
+        steady = median_filter(track.intensity(Structure.RA) / gain, beat, mode="reflect")
+        right_heart = _share_of_the_way(steady, steady[beat // 2], white)
     else:
-        right_heart = _filling_across_the_septum(track, scanned, gain, white)
-    core = track.lv_presence >= 0.8 * track.lv_presence.max()
-    return Filling(right_heart, filling(np.median(pictures[:, core], axis=1)), white)
+        across_the_septum = _beside_the_lv(track, across=-1.0, along=0.4, radii=(0.6, 0.65)) & scanned
+        right_heart = _brightening(track, beats, across_the_septum, RIGHT_HEART_PART, white)
+    # The LV's place in the first beat, not its masks: a cloud may hide the walls from the network.
+    presence = track.region(Structure.LV)[: track.nearest[beat - 1] + 1].mean(axis=0)
+    core = presence > 0.8 * presence.max()
+    return Filling(right_heart, _brightening(track, beats, core, LV_PART, white), white)
 
 
-def _filling_across_the_septum(track: ChamberTrack, scanned: np.ndarray, gain: np.ndarray, white: float) -> np.ndarray:
-    """For a model that knows only the left heart: dark blood beside the LV, turning brighter than anything near it was."""
-    zone = _beside_the_lv(track, across=-1.05, along=0.4, radii=(0.65, 0.65)) & scanned
+def _steady_beats(track: ChamberTrack, gain: np.ndarray) -> np.ndarray:
+    """(masks, height, width) the mean picture of the beat around each mask, moved back onto the first beat's."""
+    beats = uniform_filter1d(track.thumbnails, track.beat, axis=0, output=np.float32)
+    first = beats[track.beat // 2]
+    reach = round(FURTHEST_DRIFT * track.lv_shape[2])
+    left, top, columns, rows = cv2.boundingRect(_beside_the_lv(track, -0.2, 0.2, (1.2, 0.9)).view(np.uint8))
+
+    def walls(picture: np.ndarray) -> np.ndarray:
+        return picture - cv2.blur(picture, (reach + 2,) * 2)
+
+    heart = walls(first)[top : top + rows, left : left + columns]
+    steady = []
+    for frame in track.segmented:
+        around = np.pad(walls(beats[frame]), reach)[top : top + rows + 2 * reach, left : left + columns + 2 * reach]
+        x, y = cv2.minMaxLoc(cv2.matchTemplate(around, heart, cv2.TM_CCORR))[3]
+        steady.append(np.pad(beats[frame], reach)[y : y + first.shape[0], x : x + first.shape[1]] / gain[frame])
+    return np.stack(steady)
+
+
+def _brightening(track: ChamberTrack, beats: np.ndarray, zone: np.ndarray, part: float, white: float) -> np.ndarray:
+    """(frames,) how far a `part` of the blood in a zone outshines anything near it in the first beat."""
     if not zone.any():
-        return np.zeros(len(gain))
-    left, top, columns, rows = cv2.boundingRect(zone.view(np.uint8))
-    middle = track.lv_drift + np.array([left + (columns - 1) / 2, top + (rows - 1) / 2])
-    patches = [
-        cv2.getRectSubPix(picture, (columns, rows), at)
-        for picture, at in zip(track.thumbnails, middle.tolist(), strict=True)
-    ]
-    beats = uniform_filter1d(np.stack(patches) / gain[:, None, None].astype(np.float32), track.beat, axis=0)
-    before = cv2.dilate(beats[track.beat // 2], np.ones((2 * round(SAME_PLACE * track.lv_shape[2]) + 1,) * 2))
-    zone = zone[top : top + rows, left : left + columns]
-    blood = zone & (before <= np.quantile(before[zone], 0.7))
-    return np.quantile(_share_of_the_way(beats[:, blood], before[blood], white), 1 - FILLED_PART, axis=1)
+        return np.zeros(len(track.thumbnails))
+    near = np.ones((2 * round(SAME_PLACE * track.lv_shape[2]) + 1,) * 2)
+    before = cv2.dilate(beats[track.nearest[track.beat // 2]], near)
+    blood = zone & (before <= np.quantile(before[zone], BLOOD_SHARE))
+    return track.spread(np.quantile(_share_of_the_way(beats[:, blood], before[blood], white), 1 - part, axis=1))
 
 
 def _share_of_the_way(grey: np.ndarray, start: np.ndarray, white: float) -> np.ndarray:

@@ -15,13 +15,13 @@ def beat_length(pictures: np.ndarray) -> int | None:
     rows = pictures.reshape(len(pictures), -1).astype(np.float32)
     rows = rows[MOVEMENT_FRAMES:] - rows[:-MOVEMENT_FRAMES]
     rows /= np.linalg.norm(rows, axis=1, keepdims=True) + 1e-6
-    lags = range(MOVEMENT_FRAMES, min(LONGEST_BEAT, len(rows) * 2 // 3))
+    lags = range(MOVEMENT_FRAMES + 1, min(LONGEST_BEAT, len(rows) * 2 // 3))
     alike = np.array([np.einsum("ij,ij->", rows[lag:], rows[:-lag]) / (len(rows) - lag) for lag in lags])
     if len(alike) < 3:
         return None
-    alike = gaussian_filter1d(alike, 1)
-    peaks = find_peaks(alike, height=0)[0]
-    return lags[peaks[alike[peaks] >= 0.4 * alike[peaks].max()][0]] if len(peaks) else None
+    peaks, found = find_peaks(gaussian_filter1d(alike, 1), height=0, prominence=0)
+    strength = np.minimum(found["peak_heights"], found["prominences"])
+    return lags[peaks[strength >= 0.4 * strength.max()][0]] if len(peaks) else None
 
 
 def end_diastoles(lv_area: np.ndarray, beat: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from cineloop.analysis.chamber_track import ChamberTrack
 from cineloop.analysis.contrast_arrival import find_filling
 from cineloop.analysis.cycles import end_diastoles
-from cineloop.analysis.spots import SPOT, find_spots
+from cineloop.analysis.spots import CLUTTER_LEVELS, SPOT, find_spots
 from cineloop.labels import Structure
 
 FIRST_CONTRAST = 0.12  # filling of the right heart, below which frames count as free of contrast
@@ -27,7 +27,8 @@ class Measurement:
     right_filling: np.ndarray  # 0 before contrast, 1 as bright as the brightest tissue
     lv_filling: np.ndarray
     onset: int | None  # the first frame that may hold contrast; None unless a whole beat comes before it
-    spots: np.ndarray  # SPOT rows, from a few beats before the onset
+    spots: np.ndarray  # SPOT rows, from the onset on
+    clutter: np.ndarray  # (frames, levels): the heights that the LV held before contrast, at each frame's phase
 
 
 def measure(frames: Sequence[np.ndarray], track: ChamberTrack) -> Measurement:
@@ -35,13 +36,14 @@ def measure(frames: Sequence[np.ndarray], track: ChamberTrack) -> Measurement:
     chambers = [structure for structure in track.classes if structure is not Structure.MYO]
     area = {chamber: track.area(chamber) for chamber in chambers}
     right = left = np.zeros(len(frames))
-    onset, spots = None, np.empty(0, SPOT)
+    onset, spots, clutter = None, np.empty(0, SPOT), np.zeros((len(frames), CLUTTER_LEVELS), np.float32)
     if track.lv_followed.any():
         filling = find_filling(track)
         right, left = filling.right_heart, filling.left_ventricle
         first = int(np.argmax(right >= FIRST_CONTRAST) - LEAD * track.beat)
         if first >= LEAST_BEATS_BEFORE * track.beat:
-            onset, spots = first, find_spots(frames, track, first, filling.white)
+            onset = first
+            spots, clutter = find_spots(frames, track, onset, filling.white)
     return Measurement(
         area=area,
         intensity={chamber: track.intensity(chamber) for chamber in chambers},
@@ -51,4 +53,5 @@ def measure(frames: Sequence[np.ndarray], track: ChamberTrack) -> Measurement:
         lv_filling=left,
         onset=onset,
         spots=spots,
+        clutter=clutter,
     )

@@ -5,23 +5,22 @@ from enum import StrEnum
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, Field, model_validator
-from scipy.ndimage import uniform_filter1d
+from pydantic import Field, model_validator
 
+from cineloop.analysis.counter import Counter, count_bubbles
 from cineloop.analysis.cycles import cycle_clock
 from cineloop.analysis.measurement import FIRST_CONTRAST, Measurement
-from cineloop.analysis.spots import LEAST_DEPTH, LEAST_HEIGHT
 from cineloop.labels import Grade, Structure
 
 Method = Literal["counter", "intensity"]
 
 FEWEST_BUBBLES = (1, 11, 31)  # of grades 1, 2 and 3
 WINDOW_CYCLES = 3
-MOST_PRESENCE = 2  # spots a frame, so that one frame of noise is not taken for bubbles
+FEWEST_FRAMES = 20
 LEAST_FOLLOWED = 0.8  # share of the frames
 
 
-class Grader(BaseModel, frozen=True, extra="forbid"):
+class Grader(Counter, frozen=True):
     """Settings that travel with a `chambers` model."""
 
     method: Method = "counter"
@@ -29,14 +28,6 @@ class Grader(BaseModel, frozen=True, extra="forbid"):
     """The right heart is full once it has risen this share of the way from blood to the brightest tissue."""
     lv_thresholds: tuple[float, float, float] = (40.0, 50.0, 60.0)
     """For `intensity`: the LV's peak mean grey level from which grades 1, 2 and 3 start."""
-    spot_height: float = Field(0.08, ge=LEAST_HEIGHT, lt=1)
-    """A bubble outdoes what was there before contrast by this share of the way to the brightest tissue."""
-    spot_novelty: float = Field(1.4, ge=0)
-    """What was there before contrast is first multiplied by this."""
-    wall_margin: float = Field(0.01, ge=LEAST_DEPTH, lt=0.5)
-    """A bubble lies this far inside the LV's outline, in lengths of the LV."""
-    least_presence: float = Field(0.45, gt=0, le=MOST_PRESENCE)
-    """Spots count only in a cycle whose frames average this many that lie well clear of any clutter."""
     cloud_threshold: float = Field(0.2, gt=0)
     """An LV that has filled this far, on the scale of `ra_threshold`, holds too many bubbles to count."""
     scored_on_real_grades: bool = False
@@ -62,7 +53,7 @@ class Finding:
     grade: Grade | None
     problem: NonDiagnostic | None = None
     window: slice | None = None  # frames of the three cycles after filling
-    bubbles: int | None = None  # the most in one frame
+    bubbles: int | None = None  # the most in one frame, with those that clutter hides
     cloud: bool = False
     arrival_cycle: int | None = None  # from 1, after filling
     busiest_frame: int | None = None
@@ -100,6 +91,8 @@ def cycles_since_filling(measurement: Measurement, grader: Grader) -> np.ndarray
     full = measurement.right_filling >= grader.ra_threshold
     followed = measurement.lv_followed
     cloud = measurement.lv_filling >= grader.cloud_threshold
+    if len(full) < FEWEST_FRAMES:
+        return NonDiagnostic.TOO_FEW_CYCLES
     if (cloud & ~np.logical_or.accumulate(full)).any() and measurement.lv_filling.max() > 2 * grader.cloud_threshold:
         return NonDiagnostic.LEFT_FILLS_FIRST
     if not full.any():
@@ -123,8 +116,7 @@ def _by_intensity(measurement: Measurement, grader: Grader, window: slice) -> Fi
 
 
 def _by_counting(measurement: Measurement, grader: Grader, window: slice, cycle: np.ndarray) -> Finding:
-    circled = _bubbles(measurement, grader)
-    counts = np.bincount(circled["frame"], minlength=len(cycle))
+    circled, counts = count_bubbles(measurement, grader)
     cloud = (measurement.lv_filling >= grader.cloud_threshold) & (cycle >= 0)
     present = (counts > 0) | cloud
     if not present.any():
@@ -132,28 +124,14 @@ def _by_counting(measurement: Measurement, grader: Grader, window: slice, cycle:
     arrival_cycle = max(1, int(cycle[present.argmax()]) + 1)
     span = slice(0, window.stop) if arrival_cycle <= WINDOW_CYCLES else slice(window.stop, None)
     bubbles, clouded = int(counts[span].max()), bool(cloud[span].any())
+    busy = measurement.lv_filling if clouded else np.bincount(circled["frame"], minlength=len(cycle))
     return Finding(
         grade=Grade.SEVERE if clouded else grade_of(bubbles),
         window=window,
         bubbles=bubbles,
         cloud=clouded,
         arrival_cycle=arrival_cycle,
-        busiest_frame=span.start + int(np.argmax(counts[span] + measurement.lv_filling[span])),
+        busiest_frame=span.start + int(busy[span].argmax()),
         counts=counts,
         circled=circled,
     )
-
-
-def _bubbles(measurement: Measurement, grader: Grader) -> np.ndarray:
-    """The SPOT rows that are bubbles. A strict test tells when there are any, and a looser one then counts them."""
-    spots, frames = measurement.spots, len(measurement.lv_followed)
-    beat = round(np.median(np.diff(measurement.end_diastoles)))
-    spots = spots[(spots["frame"] >= measurement.onset) & (spots["depth"] >= grader.wall_margin)]
-    spots = spots[measurement.lv_followed[spots["frame"]]]
-
-    def outdoes(comparison: str) -> np.ndarray:
-        return spots["height"] >= grader.spot_height + grader.spot_novelty * spots[comparison]
-
-    sure = np.minimum(np.bincount(spots["frame"][outdoes("nearby")], minlength=frames), MOST_PRESENCE)
-    present = uniform_filter1d(sure.astype(float), beat, mode="constant") >= grader.least_presence
-    return spots[outdoes("before") & present[spots["frame"]]]

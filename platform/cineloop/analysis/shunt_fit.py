@@ -1,6 +1,7 @@
 """Fitting a grader to training patients."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -18,8 +19,7 @@ def fit_grader(studies: Sequence[GradedStudy], *, real: bool, method: Method | N
     baseline = fit_thresholds(studies, Grader(method="intensity"))
     compared = real and len({study.patient for study in studies}) > 1
     if method is None:
-        accuracy = cross_validate(studies) if compared else {"counter": 1, "intensity": 0}
-        method = "intensity" if accuracy["intensity"] > accuracy["counter"] else "counter"
+        method = "intensity" if compared and _baseline_wins(studies) else "counter"
     return baseline.model_copy(update={"method": method, "scored_on_real_grades": compared})
 
 
@@ -42,18 +42,18 @@ def fit_thresholds(studies: Sequence[GradedStudy], grader: Grader) -> Grader:
     return grader.model_copy(update={"lv_thresholds": tuple(grid[sorted(best)].tolist())})
 
 
-def cross_validate(studies: Sequence[GradedStudy]) -> dict[str, float]:
-    """Each method's accuracy on patients that it was not fitted to."""
-    patients = list(dict.fromkeys(study.patient for study in studies))
-    fold = {patient: index % FOLDS for index, patient in enumerate(patients)}
-    right = 0
-    for held_out in range(min(FOLDS, len(patients))):
-        fitted = fit_thresholds(
-            [study for study in studies if fold[study.patient] != held_out], Grader(method="intensity")
-        )
-        right += _count_right([study for study in studies if fold[study.patient] == held_out], fitted)
-    return {"counter": _count_right(studies, Grader()) / len(studies), "intensity": right / len(studies)}
+def cross_validated_baseline(studies: Sequence[GradedStudy]) -> np.ndarray:
+    """(studies,) the baseline's grade for each, with thresholds fitted to other patients."""
+    patients = {patient: index for index, patient in enumerate(dict.fromkeys(study.patient for study in studies))}
+    folds = np.array([patients[study.patient] % FOLDS for study in studies])
+    grades = np.empty(len(studies), int)
+    for fold in np.unique(folds):
+        fitted = fit_thresholds(list(compress(studies, folds != fold)), Grader(method="intensity"))
+        grades[folds == fold] = given_grades(list(compress(studies, folds == fold)), fitted)
+    return grades
 
 
-def _count_right(studies: Sequence[GradedStudy], grader: Grader) -> int:
-    return int(np.sum(given_grades(studies, grader) == [study.grade for study in studies]))
+def _baseline_wins(studies: Sequence[GradedStudy]) -> bool:
+    """The counter has nothing to fit, so every patient is new to it."""
+    truth = [study.grade for study in studies]
+    return bool(np.sum(cross_validated_baseline(studies) == truth) > np.sum(given_grades(studies, Grader()) == truth))
