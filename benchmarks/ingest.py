@@ -35,6 +35,8 @@ TMED2 = {
     "view_labeled_set/unlabeled": (722, 1000, 37_576),
     "unlabeled_set/unlabeled": (5_486, 2000, 353_500),
 }
+AS_TYPED = "import cineloop.cli; cineloop.cli.main()"
+ON_RAY = f"import cineloop.cluster.ingest as ingest; ingest.SECONDS_TO_START_RAY = 0; {AS_TYPED}"
 DRAWN, PILLOW_SAMPLE, RAY_SAMPLE = 1000, 20_000, 8_000
 
 
@@ -53,9 +55,11 @@ def stills(folder: Path, /, share: float = 1.0) -> None:
         Path(path).read_bytes()
     del paths
     rates = {"Pillow loop": pillow_rate(sample), "read_images": read_images_rate(sample[:RAY_SAMPLE])}
-    for part, source in sources.items():
-        seconds, memory, _ = run_ingest(source, folder)
-        print(f"ingest, {part:.0%} of full size: {seconds:.1f} s, {memory:.2f} GB in all processes")
+    # A tenth is too little work to start Ray for, so it is also run on Ray, to compare memory like for like.
+    for part, start in ((share / 10, AS_TYPED), (share / 10, ON_RAY), (share, AS_TYPED)):
+        seconds, memory, _ = run_ingest(sources[part], folder, start)
+        forced = ", made to use Ray" if start == ON_RAY else ""
+        print(f"ingest, {part:.0%} of full size{forced}: {seconds:.1f} s, {memory:.2f} GB in all processes", flush=True)
     print(f"ingest: {images / seconds:,.0f} images/s")
     for name, rate in rates.items():
         print(f"{name}: {rate:,.0f} images/s; ingest is {images / seconds / rate:.2f} times that")
@@ -167,14 +171,14 @@ def read_images_rate(paths: list[str]) -> float:
         return len(paths) / (time.perf_counter() - began)
 
 
-def run_ingest(source: Path, folder: Path, again: bool = False) -> tuple[float, float, float]:
+def run_ingest(source: Path, folder: Path, start: str = AS_TYPED, again: bool = False) -> tuple[float, float, float]:
     """Seconds, then peak GB of the command with Ray and its workers (proportional set size), and of any one."""
     dataset = folder / "dataset"
     if not again:
         shutil.rmtree(dataset, ignore_errors=True)
     began, total, largest = time.perf_counter(), 0, 0
     command = psutil.Popen(
-        [sys.executable, "-m", "cineloop.cli", "ingest", source, dataset],
+        [sys.executable, "-c", start, "ingest", source, dataset],
         stdout=subprocess.DEVNULL,
         env=os.environ | {"CINELOOP_HOME": str(folder / "home")},
     )
@@ -183,7 +187,7 @@ def run_ingest(source: Path, folder: Path, again: bool = False) -> tuple[float, 
             uses = [process.memory_full_info() for process in (command, *command.children(recursive=True))]
             total, largest = max(total, sum(use.pss for use in uses)), max(largest, *(use.rss for use in uses))
         with suppress(psutil.TimeoutExpired):
-            if command.wait(timeout=0.5):
+            if command.wait(timeout=min(2, 0.3 + (time.perf_counter() - began) / 20)):  # looking costs CPU too
                 raise SystemExit("The ingest failed.")
             return time.perf_counter() - began, total / 1e9, largest / 1e9
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -61,7 +62,7 @@ def run_on_ray(decoder: Decoder, chunks: list[pl.DataFrame]) -> Iterator[tuple[i
         tasks = max(min(len(chunks), TASKS_A_CORE * cores), len(chunks) // MOST_CHUNKS_A_TASK)
         work = ray.data.from_items([{"chunk": _packed(chunk)} for chunk in chunks], override_num_blocks=tasks)
         try:
-            for result in work.map_batches(_decode_batch, batch_size=None, fn_args=(decoder,)).iter_rows():
+            for result in work.map_batches(partial(_decode_batch, decoder), batch_size=None).iter_rows():
                 if result["error"]:
                     raise (InputError if result["is_bad_input"] else CineloopError)(result["error"])
                 yield result["files"], pl.read_parquet(result["set_aside"])
@@ -69,7 +70,7 @@ def run_on_ray(decoder: Decoder, chunks: list[pl.DataFrame]) -> Iterator[tuple[i
             raise CineloopError(f"A Ray worker failed: {error}\nRun this again: it goes on from there.") from None
 
 
-def _decode_batch(batch: dict[str, Any], decoder: Decoder) -> dict[str, list[Any]]:
+def _decode_batch(decoder: Decoder, batch: Any) -> dict[str, Any]:
     """An error of ours comes back as a result, since Ray would bury its message in a traceback."""
     chunks = [pl.read_parquet(bytes(chunk)) for chunk in batch["chunk"]]
     set_aside, failure = b"", None

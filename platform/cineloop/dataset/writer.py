@@ -27,9 +27,14 @@ def write_version(
     `facts` are those fields of the Manifest that the tables do not give.
     """
     kept = sorted(column for column in images.columns if column.startswith(KEPT))
-    order = (signature("patient"), "split", "patient", signature("study"), "study", *CONTENT, *LABELS, *kept, "image")
     images = images.select(*Images.column_names(), *(pl.nth(images.get_column_index(c)) for c in kept))
-    images = images[images.select(pl.arg_sort_by(*order)).to_series()]
+    images = images[
+        images.select(
+            pl.arg_sort_by(
+                signature("patient"), "split", "patient", signature("study"), "study", *CONTENT, *LABELS, *kept, "image"
+            )
+        ).to_series()
+    ]
     places = images.select("image").with_row_index("place")
     folds = folds.join(places, on="image").sort("dev_size", "fold", "place")
     content = images.select(pl.col("patient", "study").rle_id(), *CONTENT, *LABELS, *kept)
@@ -49,7 +54,7 @@ def write_version(
     for name, table in zip(names.values(), (images, folds), strict=True):
         with store.writing(name) as file:
             table.write_parquet(file, row_group_size=2**16)
-    manifest = Manifest(version=previous.version + 1 if previous else 1, **names, **facts)
+    manifest = Manifest(version=previous.version + 1 if previous else 1, **(facts | names))
     if store.create(manifest_name(manifest.version), manifest.model_dump_json(indent=2).encode()):
         return Dataset(store, manifest)
     return None

@@ -101,7 +101,7 @@ def read_cells(path: Path, names: Names, keep: Sequence[str] = ()) -> pl.DataFra
 
 def _tidy(cells: pl.Series) -> pl.Series:
     cells = cells.str.strip_chars()
-    odd = cells.filter(~cells.str.contains(r"[0-9]") | cells.str.contains(r"^['#]")).unique()
+    odd = cells.filter(cells.str.contains(r"^([^0-9]*$|['#])")).unique()
     is_kept = cells.name.startswith(KEPT)
     return cells.replace({c: None if not c or (not is_kept and is_blank(c)) else from_text(c) for c in odd})
 

@@ -15,21 +15,28 @@ from cineloop.sources.spelling import EXCLUDE, label
 POOL = "unlabeled_set"
 # Names repeat between labeled/ and unlabeled/, so an image's key is its folder and its name.
 FOLDER = rf"(?:^|/)((?:view_and_diagnosis_labeled_set|view_labeled_set)/(?:un)?labeled|{POOL})(?:/|$)"
-NAME = r"/(?<name>(?<patient>\d+)s(?<study>\d+)_\d+\.png)$"
+NAME = r"^[0-9]+s[0-9]+_[0-9]+\.png$"
 PART = r"(?:^|/)DEV(\d+)/TMED2_fold(\d)_labeledpart\.csv$"
 LABELS = {"file": ("querykey",), "view": ("viewlabel",), "diagnosis": ("diagnosislabel",)}
 PLACES = {"file": ("querykey",), "folder": ("sourcefolder",)}
 SPLITS = {"view_split": ("viewclassifiersplit",), "diagnosis_split": ("diagnosisclassifiersplit",)}
+PATIENT = pl.col("name").str.split("s").list.first().alias("patient")
+STUDY = pl.col("name").str.split("_").list.first().alias("study")
 
 
 def read(root: Path, files: pl.DataFrame) -> Layout | None:
-    path = pl.lit("/".join(root.parts[-3:]) + "/") + pl.col("file")  # the source may be one of the sets' folders
-    scans = files.select("file", path.str.extract_groups(NAME).struct.unnest(), folder=path.str.extract(FOLDER))
-    scans = scans.drop_nulls()
+    path = (pl.lit("/".join(root.parts[-3:]) + "/") + pl.col("file")).str.split("/")  # the source may be inside a set
+    scans = files.select("file", name=path.list.last(), folder=path.list.slice(0, path.list.len() - 1).list.join("/"))
+    scans = scans.with_columns(_set_folder(scans["folder"])).filter(pl.col("name").str.contains(NAME)).drop_nulls()
     if scans.is_empty():
         return None
-    scans = scans.filter((pl.col("folder") == POOL) | pl.struct("folder", "name").is_first_distinct())
-    scans = scans.with_columns(study=pl.format("{}s{}", "patient", "study"))
+    scans = pl.concat(
+        [
+            scans.filter(pl.col("folder") != POOL).unique(["folder", "name"], keep="first", maintain_order=True),
+            scans.filter(folder=POOL),
+        ]
+    )
+    scans = scans.with_columns(PATIENT, STUDY)
 
     sheets = [root / file for file in files["file"].filter(files["file"].str.ends_with(".csv"))]
     if root.name == "approved_users_only":
@@ -55,7 +62,7 @@ def _with_labels(scans: pl.DataFrame, paths: list[Path]) -> tuple[pl.DataFrame, 
     sheets = [read_sheet(path, names=LABELS) for path in paths]
     name = sheets[0].name
     rows = pl.concat(_require(path, sheet.rows, LABELS) for path, sheet in zip(paths, sheets, strict=True))
-    rows = rows.rename({"file": "name"}).with_columns(study=pl.col("name").str.extract(r"^(\d+s\d+)_"))
+    rows = rows.rename({"file": "name"}).with_columns(STUDY)
     labelled = scans.filter(pl.col("folder").str.ends_with("/labeled"))
     claims = rows.join(labelled.select("name", "file"), on="name")
     views, view_conflicts = agree(claims, "view", "file", name)
@@ -66,7 +73,7 @@ def _with_labels(scans: pl.DataFrame, paths: list[Path]) -> tuple[pl.DataFrame, 
 
 def _fold(scans: pl.DataFrame, part: Path, dev_size: int, fold: int) -> pl.DataFrame:
     """A patient's split covers all their images, so that no validation or test patient is in the unlabelled pool."""
-    rows = _read_part(part, PLACES | SPLITS)
+    rows = _read_part(part, PLACES | SPLITS).with_columns(PATIENT, STUDY)
     for column in SPLITS:
         words = {text: label("split", text) for text in rows[column].drop_nulls().unique()}
         if unknown := [text for text, word in words.items() if word is None]:
@@ -95,11 +102,14 @@ def _fold(scans: pl.DataFrame, part: Path, dev_size: int, fold: int) -> pl.DataF
 
 
 def _read_part(path: Path, names: dict[str, tuple[str]]) -> pl.DataFrame:
-    return _require(path, read_cells(path, names), names).with_columns(
-        key=pl.format("{}/{}", pl.col("folder").str.extract(FOLDER), "file"),
-        patient=pl.col("file").str.extract(r"^(\d+)s"),
-        study=pl.col("file").str.extract(r"^(\d+s\d+)_"),
-    )
+    rows = _require(path, read_cells(path, names), names).rename({"file": "name"})
+    return rows.with_columns(_set_folder(rows["folder"])).with_columns(key=pl.format("{}/{}", "folder", "name"))
+
+
+def _set_folder(folders: pl.Series) -> pl.Series:
+    """Which of TMED-2's five folders each lies in. Few differ, so each is matched once."""
+    different = folders.drop_nulls().unique()
+    return folders.replace_strict(different, different.str.extract(FOLDER), default=None, return_dtype=pl.String)
 
 
 def _require(path: Path, rows: pl.DataFrame, names: dict[str, tuple[str]]) -> pl.DataFrame:
