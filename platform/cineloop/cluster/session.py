@@ -13,6 +13,7 @@ import psutil
 import ray
 
 from cineloop.cluster import cluster_is_configured
+from cineloop.cluster.servers import end_processes
 from cineloop.errors import CineloopError
 from cineloop.home import home
 
@@ -83,11 +84,3 @@ def _users_token() -> dict[str, str]:
     with suppress(FileExistsError), open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
         file.write(secrets.token_hex(32))
     return {"RAY_AUTH_TOKEN_PATH": str(path)}
-
-
-def end_processes(processes: list[psutil.Process], grace_seconds: float = 0.5) -> None:
-    _, alive = psutil.wait_procs(processes, timeout=grace_seconds)
-    for process in alive:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    psutil.wait_procs(alive, timeout=2)
