@@ -33,3 +33,9 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the public ultrasound files are missing: set CINELOOP_TEST_DATA (see docs/development.md)")
     return SHARED_DATA
+
+
+@pytest.fixture
+def full_precision(monkeypatch):
+    """For exact comparisons, on processors that would otherwise train in bf16."""
+    monkeypatch.setattr("cineloop.batches.precision.has_fast_bf16", lambda device: False)

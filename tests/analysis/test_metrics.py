@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import binom
+from sklearn.metrics import accuracy_score, balanced_accuracy_score, confusion_matrix, recall_score
+
+from cineloop.analysis.metrics import classification_scores, confusion
+
+
+@given(st.integers(0, 1000))
+def test_metrics_match_scikit_learn(seed):
+    rng = np.random.default_rng(seed)
+    truth, predicted = np.r_[0, 1, 2, rng.integers(3, size=40)], rng.integers(3, size=43)
+    values = classification_scores(rng.integers(9, size=43), truth, truth == predicted, "abc").values()
+    assert values["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(truth, predicted))
+    assert values["accuracy"] == pytest.approx(accuracy_score(truth, predicted))
+    assert [values[f"recall/{label}"] for label in "abc"] == pytest.approx(recall_score(truth, predicted, average=None))
+    assert np.array_equal(confusion(truth, predicted, 3, 3), confusion_matrix(truth, predicted))
+
+
+@pytest.mark.parametrize("copies", [1, 30])
+def test_the_interval_is_binomial_in_patients_however_many_images_each_has(copies):
+    patient = np.repeat(np.arange(100), copies)
+    estimate = classification_scores(patient, np.zeros_like(patient), patient < 80, "a").estimates()["accuracy"]
+    assert [estimate.low, estimate.high] == pytest.approx(binom.ppf([0.025, 0.975], 100, 0.8) / 100, abs=0.011)
+
+
+def test_a_label_that_nobody_has_is_left_out():
+    estimates = classification_scores(np.arange(4), np.zeros(4, int), np.arange(4) < 3, "ab").estimates()
+    assert estimates["balanced_accuracy"].value == 0.75
+    assert "recall/b" not in estimates
+
+
+def test_a_paired_difference_cancels_what_both_models_share():
+    patient, truth = np.arange(60), np.zeros(60, int)
+    better, worse = (classification_scores(patient, truth, patient < right, "a") for right in (36, 30))
+    assert better.estimates()["accuracy"].low < worse.estimates()["accuracy"].value
+    assert better.minus(worse).estimates()["accuracy"].low > 0
