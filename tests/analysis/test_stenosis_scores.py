@@ -30,8 +30,8 @@ def test_a_resample_scores_as_scikit_learn_does(seed):
         "auc/any": metrics.roc_auc_score(truth > 0, probabilities[:, 1:].sum(1), **weight),
         "auc/significant": metrics.roc_auc_score(truth > 1, probabilities[:, 2], **weight),
         "brier": metrics.brier_score_loss(truth, probabilities, **weight),
-        "commonest_accuracy": metrics.accuracy_score(truth, np.full(40, 2), **weight),
-        "commonest_balanced_accuracy": 1 / 3,
+        "commonest_class_accuracy": metrics.accuracy_score(truth, np.full(40, 2), **weight),
+        "commonest_class_balanced_accuracy": 1 / 3,
         "image_count_accuracy": metrics.accuracy_score(truth, by_count.predict(np.log(counts)[:, None]), **weight),
     }
     assert {name: ours[name][0] for name in expected} == pytest.approx(expected)

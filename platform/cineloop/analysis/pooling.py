@@ -23,6 +23,12 @@ class Decision(BaseModel, frozen=True, extra="forbid"):
     view_temperature: float = Field(1.0, gt=0)
     study_temperature: float = Field(1.0, gt=0)
 
+    def in_words(self) -> str:
+        if self.pooling == "simple":
+            return "the simple average of all images"
+        how = "attention over" if self.pooling == "attention" else "the weighted average of"
+        return f"{how} images with P(PLAX) + P(PSAX) at least {self.tau1:.2f} and view entropy at most {self.tau2:.2f}"
+
 
 @dataclass(frozen=True)
 class Evidence:

@@ -21,7 +21,7 @@ def stenosis_scores(
     graded = predicted != NO_ANSWER
     patients, owner = np.unique(patient, return_inverse=True)
     model = classification_scores(patient, truth, predicted == truth, list(Severity))
-    guesses = {"commonest": baselines.commonest, "image_count": baselines.by_image_count(image_counts)}
+    guesses = {"commonest_class": baselines.commonest, "image_count": baselines.by_image_count(image_counts)}
     blind = {name: classification_scores(patient, truth, g == truth, list(Severity)) for name, g in guesses.items()}
 
     def statistic(draws: np.ndarray) -> dict[str, np.ndarray]:

@@ -10,14 +10,14 @@ from cineloop.batches.precision import run_in_batches
 from cineloop.inference.model import Model
 from cineloop.labels import View
 from cineloop.networks.classifier import Classifier
-from cineloop.networks.shapes import ResNetShape
+from cineloop.networks.shapes import EncoderShape
 from cineloop.sources.scan import Scan
 from cineloop.sources.stills import to_still
 
 
 class ViewSpec(BaseModel, frozen=True):
     classes: tuple[View, ...]
-    network: ResNetShape
+    network: EncoderShape
 
 
 class ViewModel(Model[ViewSpec]):

@@ -62,7 +62,8 @@ class FixMatch(Method[tuple[Tensor, ...]]):
                 weak_logits = self.run(average, weak)
             logits = self.run(self.network, torch.cat([images, strong]))
         labelled = self.supervised.labelled_loss(logits[: len(images)], labels)
-        unlabelled, rates = pseudo_label_loss(weak_logits, logits[len(images) :], self.threshold)
+        guessed = slice(len(self.classes))  # a multi-task network's other heads follow these columns
+        unlabelled, rates = pseudo_label_loss(weak_logits[:, guessed], logits[len(images) :, guessed], self.threshold)
         return labelled + self.weight * unlabelled, {
             "labelled_loss": labelled,
             "unlabelled_loss": unlabelled,

@@ -2,16 +2,17 @@
 
 from torch import Tensor, nn
 
+from cineloop.networks.pretrained import PretrainedEncoder
 from cineloop.networks.resnet import ResNet
-from cineloop.networks.shapes import ResNetShape
+from cineloop.networks.shapes import EncoderShape, ResNetShape
 
 
 class Classifier(nn.Module):
     """Grey images (batch, 1, size, size) in 0-1 to logits (batch, classes)."""
 
-    def __init__(self, shape: ResNetShape, classes: int) -> None:
+    def __init__(self, shape: EncoderShape, classes: int) -> None:
         super().__init__()
-        self.encoder = ResNet(shape)
+        self.encoder = ResNet(shape) if isinstance(shape, ResNetShape) else PretrainedEncoder(shape)
         self.head = nn.Linear(self.encoder.channels, classes)
 
     def forward(self, images: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The sizes of network that a recipe can name."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -15,7 +15,15 @@ class ResNetShape(BaseModel, frozen=True):
     blocks: int
     norm_momentum: float = 0.1
     dropout: float = 0.0
+    local_contrast: bool = False  # as a second input channel
 
+
+class PretrainedShape(BaseModel, frozen=True):
+    input_size: int
+    config: dict[str, Any]  # the transformers library's own, so that a saved model loads with no download
+
+
+EncoderShape = ResNetShape | PretrainedShape
 
 SHAPES = {
     "tiny": ResNetShape(input_size=56, stem_width=16, stem_stride=4, widths=(16, 32, 64), blocks=1),

@@ -6,10 +6,10 @@ from typing import Any
 import yaml
 
 from cineloop.errors import InputError
-from cineloop.recipes import chambers, view
+from cineloop.recipes import chambers, stenosis, view
 from cineloop.recipes.settings import Settings
 
-RECIPES: dict[str, Settings] = {**view.RECIPES, **chambers.RECIPES}
+RECIPES: dict[str, Settings] = {**view.RECIPES, **stenosis.RECIPES, **chambers.RECIPES}
 
 
 def settings_for(recipe: str, config: str | Path | None = None, changes: dict[str, Any] | None = None) -> Settings:

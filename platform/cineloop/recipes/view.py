@@ -13,6 +13,11 @@ AugmentationName = Literal["none", "flip", "shift", "strong", "randaugment"]
 
 class ClassifierSettings(Settings, frozen=True):
     network: ShapeName | None = Field(None, description=CHOSEN)
+    start_from: str | None = Field(
+        None,
+        description="Take the network and its first weights from a view or stenosis model, or from a pretrained "
+        "encoder's Hugging Face name or folder.",
+    )
     augmentation: AugmentationName = Field("strong", description="Of labelled images.")
 
 

@@ -1,7 +1,8 @@
 """A dataset's stills on a worker's device, for the tasks that classify them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 import polars as pl
 import psutil
 import torch
@@ -25,6 +26,13 @@ AUGMENTATIONS: Mapping[str, augment.Augmentation] = {
     "randaugment": randaugment,
 }
 POOL_SHARE_OF_MEMORY = 0.25
+STILLS_AT_A_TIME = 16_384
+
+
+def stored_outputs(run: Callable[[np.ndarray], np.ndarray], dataset: Dataset, images: pl.Series) -> np.ndarray:
+    """One row an image, reading a part of the dataset at a time."""
+    starts = range(0, len(images), STILLS_AT_A_TIME)
+    return np.concatenate([run(dataset.pixels(images.slice(start, STILLS_AT_A_TIME))) for start in starts])
 
 
 def load_labelled(dataset: Dataset, rows: pl.DataFrame, column: str, labels: Sequence[str], worker: Worker) -> Labelled:

@@ -2,20 +2,21 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import polars as pl
 
 from cineloop.analysis.intervals import Scores
 from cineloop.analysis.metrics import classification_scores, confusion
 from cineloop.errors import InputError
+from cineloop.inference.saliency import grad_cam
 from cineloop.inference.view import ViewModel
 from cineloop.labels import Split
+from cineloop.report.saliency import saliency_uris
 from cineloop.tasks.evaluation import Details, Evaluation
 from cineloop.tasks.selection import Selection
+from cineloop.tasks.stills import stored_outputs
 from cineloop.tasks.view.labels import allowed_classes, labels_in
 
-STILLS_AT_A_TIME = 16_384
-MISTAKES_SHOWN = 24
+MISTAKES_SHOWN, RIGHT_OF_EACH_VIEW = 24, 4
 
 
 def evaluate(model: ViewModel, selection: Selection, splits: Sequence[Split]) -> Evaluation:
@@ -28,7 +29,7 @@ def evaluate(model: ViewModel, selection: Selection, splits: Sequence[Split]) ->
             f"The model knows {', '.join(model.classes)}, and these images of {selection.dataset.location} are "
             f"{', '.join(labels)}. Score it on the views that it was trained for."
         )
-    probabilities = stored_probabilities(model, selection, rows["image"])
+    probabilities = stored_outputs(model.probabilities, selection.dataset, rows["image"])
     truth, predicted = (
         rows["view"].cast(pl.Enum(map(str, labels))).to_physical().to_numpy().astype(int),
         probabilities.argmax(1),
@@ -42,23 +43,24 @@ def evaluate(model: ViewModel, selection: Selection, splits: Sequence[Split]) ->
 
     def details() -> Details:
         from cineloop.report.figures import confusion_figure
-        from cineloop.report.page import picture_uri
 
         counts = confusion(truth, predicted, len(labels), len(model.classes))
-        worst = rows.filter(~pl.col("_correct")).sort("_confidence", descending=True).head(MISTAKES_SHOWN)
-        mistakes = [
-            (picture_uri(still), f"{row['view']}, called {model.classes[row['_predicted']]} ({row['_confidence']:.2f})")
-            for row, still in zip(worst.iter_rows(named=True), selection.dataset.pixels(worst["image"]), strict=True)
-        ]
+        surest = rows.sort("_confidence", descending=True)
+        galleries = {
+            "The most confident mistakes": gallery(surest.filter(~pl.col("_correct")).head(MISTAKES_SHOWN)),
+            "The most confident right answers": gallery(
+                surest.filter("_correct").group_by("_predicted", maintain_order=True).head(RIGHT_OF_EACH_VIEW)
+            ),
+        }
         figures = {"confusion_matrix": confusion_figure(counts, labels, model.classes)}
-        return Details(figures, "galleries.html", {"galleries": {"The most confident mistakes": mistakes}})
+        return Details(figures, "galleries.html", {"galleries": galleries})
+
+    def gallery(some: pl.DataFrame) -> list[tuple[str, str]]:
+        stills = selection.dataset.pixels(some["image"])
+        pictures = saliency_uris(stills, grad_cam(model.network, stills, some["_predicted"].to_numpy()))
+        called = some.select("view", "_predicted", "_confidence").iter_rows()
+        captions = [f"{label}, called {model.classes[index]} ({confidence:.2f})" for label, index, confidence in called]
+        return list(zip(pictures, captions, strict=True))
 
     notes = [f"The model does not know {label}, so every such image counts as wrong." for label in unknown]
     return Evaluation(rows, "images", score, details, notes)
-
-
-def stored_probabilities(model: ViewModel, selection: Selection, images: pl.Series) -> np.ndarray:
-    """(images, classes), reading a part of the dataset at a time."""
-    starts = range(0, len(images), STILLS_AT_A_TIME)
-    parts = (selection.dataset.pixels(images.slice(start, STILLS_AT_A_TIME)) for start in starts)
-    return np.concatenate([model.probabilities(part) for part in parts])

@@ -12,11 +12,12 @@ from cineloop.inference.view import ViewModel, ViewSpec
 from cineloop.labels import Split
 from cineloop.methods.method import Method
 from cineloop.methods.supervised import LabelScheme, Supervised
-from cineloop.networks.shapes import SHAPES
+from cineloop.networks.classifier import Classifier
 from cineloop.recipes.budget import view_budget
 from cineloop.recipes.settings import planned
 from cineloop.recipes.view import FixMatchSettings, ViewSettings
 from cineloop.tasks.selection import Selection, first_studies
+from cineloop.tasks.start import Start, inherit, load_start, plan_start
 from cineloop.tasks.stills import AUGMENTATIONS, check_batch, load_labelled, with_pseudo_labels
 from cineloop.tasks.trainer import Trainer
 from cineloop.tasks.view.labels import allowed_classes, classes_of, labels_in
@@ -35,29 +36,35 @@ def plan(settings: ViewSettings, selection: Selection, gpu: bool) -> ViewSetting
     budget = view_budget(len(selection.stills(Split.TRAIN)), gpu)
     if isinstance(settings, FixMatchSettings):
         settings = settings.filled(batch_size=budget.labelled, unlabeled_batch_size=budget.unlabelled)
-    return settings.filled(network=budget.network, steps=budget.steps, batch_size=budget.labelled + budget.unlabelled)
+    settings = settings.filled(
+        network=budget.network, steps=budget.steps, batch_size=budget.labelled + budget.unlabelled
+    )
+    return plan_start(settings, selection)
 
 
 def train(settings: ViewSettings, selection: Selection, trainer: Trainer, stage: str = "") -> ViewModel:
     labelled = _labelled(selection, Split.TRAIN)
-    spec = ViewSpec(classes=classes_of(labels_in(labelled["view"])), network=SHAPES[planned(settings.network)])
+    start = load_start(settings)
+    spec = ViewSpec(classes=classes_of(labels_in(labelled["view"])), network=start.shape)
     model = ViewModel(spec)
-    model.network.load_state_dict(trainer.fit(partial(build, settings, selection, spec), settings.schedule(), stage))
+    work = partial(build, settings, selection, spec, start)
+    model.network.load_state_dict(trainer.fit(work, settings.schedule(), stage))
     if isinstance(settings, FixMatchSettings):
         trained = selection.stills(Split.TRAIN)
     else:
         trained = first_studies(labelled, "view", settings.labeled_studies, settings.seed)
     model.seen = Seen(short_hashes(trained["pixel_hash"]), short_hashes(_labelled(selection, Split.VAL)["pixel_hash"]))
+    inherit(model, start.seen, start.synthetic)
     return model
 
 
-def build(settings: ViewSettings, selection: Selection, spec: ViewSpec, worker: Worker) -> Method:
+def build(settings: ViewSettings, selection: Selection, spec: ViewSpec, start: Start, worker: Worker) -> Method:
     train = first_studies(_labelled(selection, Split.TRAIN), "view", settings.labeled_studies, settings.seed)
     validation = _labelled(selection, Split.VAL)
     labels = labels_in([*train["view"].unique(), *validation["view"].unique()])
     check_batch(planned(settings.batch_size), "--batch-size", worker)
     supervised = Supervised(
-        ViewModel(spec).network,
+        start.given_to(Classifier(spec.network, len(spec.classes))),
         worker,
         train=load_labelled(selection.dataset, train, "view", labels, worker),
         validation=load_labelled(selection.dataset, validation[worker.shard(len(validation))], "view", labels, worker),

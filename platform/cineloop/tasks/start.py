@@ -1,0 +1,92 @@
+"""Starting a network's encoder from other weights: another model's, or a pretrained encoder's."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from torch import Tensor
+
+from cineloop.errors import InputError
+from cineloop.inference.model import DESCRIPTION, Model, Origin, Seen
+from cineloop.labels import Split
+from cineloop.networks.classifier import Classifier
+from cineloop.networks.pretrained import read_pretrained
+from cineloop.networks.shapes import SHAPES, EncoderShape
+from cineloop.recipes.settings import planned
+from cineloop.recipes.view import ClassifierSettings
+from cineloop.sources.stills import STILL_SIZE
+from cineloop.tasks.evaluation import patients_seen
+from cineloop.tasks.loading import load_model
+from cineloop.tasks.selection import Selection
+
+FINE_TUNING_RATE = 1e-4  # the rate that suits random weights would wipe out pretrained ones
+
+S = TypeVar("S", bound=ClassifierSettings)
+Network = TypeVar("Network", bound=Classifier)
+
+
+@dataclass(frozen=True)
+class Start:
+    shape: EncoderShape
+    weights: dict[str, Tensor] = field(default_factory=dict)  # none: random
+    seen: Seen = field(default_factory=Seen)
+    synthetic: bool = False
+
+    def given_to(self, network: Network) -> Network:
+        if self.weights:
+            network.encoder.load_state_dict(self.weights)
+        return network
+
+
+def load_start(settings: ClassifierSettings) -> Start:
+    if not settings.start_from:
+        return Start(SHAPES[planned(settings.network)])
+    if not _is_ours(settings.start_from):
+        shape, encoder = read_pretrained(settings.start_from, STILL_SIZE)
+        return Start(shape, encoder.state_dict())
+    model = load_model(settings.start_from).cpu()
+    if not isinstance(model.network, Classifier):
+        raise InputError(f"{settings.start_from} is a {model.kind} model. Start from a view or stenosis model.")
+    return Start(model.spec.network, model.network.encoder.state_dict(), model.seen, model.origin.synthetic)
+
+
+def plan_start(settings: S, selection: Selection) -> S:
+    """With `start_from` checked and pinned. Those weights bring their own network, whatever the settings name."""
+    if not settings.start_from:
+        return settings
+    settings = settings.changed({"start_from": pinned(settings.start_from), "network": None})
+    refuse_seen_validation(load_start(settings).seen, planned(settings.start_from), selection)
+    rate_is_default = settings.learning_rate == ClassifierSettings().learning_rate
+    if rate_is_default and not _is_ours(planned(settings.start_from)):
+        return settings.changed({"learning_rate": FINE_TUNING_RATE})
+    return settings
+
+
+def inherit(model: Model, seen: Seen, synthetic: bool) -> None:
+    """A model has seen all that the models it is built on have."""
+    model.seen |= seen
+    model.origin = Origin(synthetic=synthetic or model.origin.synthetic)
+
+
+def pinned(name: str) -> str:
+    """A name that means the same when a run is resumed, though an alias moves or the working directory changes."""
+    if name.startswith("models:"):
+        from cineloop.tracking.registry import find_version, uri_of
+        from cineloop.tracking.store import tracking
+
+        with tracking() as client:
+            return uri_of(find_version(client, name))
+    folder = Path(name).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else name
+
+
+def refuse_seen_validation(seen: Seen, name: str, selection: Selection) -> None:
+    if patients := patients_seen(seen.trained, selection.stills(Split.VAL)):
+        raise InputError(
+            f"{name} was trained on {len(patients):,} of this run's validation patients, so nothing could be chosen "
+            "or scored fairly on them. Use the --dev-size and --fold that it trained with, or another model."
+        )
+
+
+def _is_ours(name: str) -> bool:
+    return name.startswith("models:") or Path(name, DESCRIPTION).is_file()

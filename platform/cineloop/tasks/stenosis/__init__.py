@@ -1,0 +1,1 @@
+"""Grading aortic stenosis from all the stills of a study."""

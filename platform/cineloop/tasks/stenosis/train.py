@@ -1,0 +1,135 @@
+"""Training a stenosis model: a view model unless one is given, the diagnosis network, and then the decision."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from cineloop.analysis.baselines import Baselines
+from cineloop.analysis.calibration import fit_temperature
+from cineloop.analysis.pooling import Decision, Evidence, Pooling
+from cineloop.analysis.thresholds import best_decision, calibrate_studies, search_grid
+from cineloop.console import say
+from cineloop.errors import InputError
+from cineloop.inference.model import Seen, short_hashes
+from cineloop.inference.stenosis import StenosisModel, StenosisSpec
+from cineloop.inference.view import ViewModel
+from cineloop.labels import AORTIC_VALVE_VIEWS, Split, View
+from cineloop.recipes import view as view_recipes
+from cineloop.recipes.budget import diagnosis_budget
+from cineloop.recipes.stenosis import DiagnosisSettings
+from cineloop.tasks.loading import load_model
+from cineloop.tasks.selection import Selection
+from cineloop.tasks.start import inherit, load_start, pinned, plan_start, refuse_seen_validation
+from cineloop.tasks.stenosis.build import build, training_stills
+from cineloop.tasks.stenosis.studies import Diagnosed, FewerLabels
+from cineloop.tasks.trainer import Trainer
+from cineloop.tasks.view import train as view_task
+from cineloop.tasks.view.labels import allowed_classes, classes_of, labels_in
+
+
+def plan(settings: DiagnosisSettings, selection: Selection, gpu: bool) -> DiagnosisSettings:
+    if settings.pooling == "attention" and settings.method != "attention":
+        raise InputError("--pooling attention needs --method attention, which trains it.")
+    # From the whole dataset, so that runs with different --labeled-studies differ in nothing else.
+    budget = diagnosis_budget(len(Diagnosed.of(selection, [Split.TRAIN]).stills), gpu)
+    selection = _fewer_labels(settings, selection)
+    if len(found := Diagnosed.of(selection, [Split.TRAIN]).stills["diagnosis"].unique()) < 2:
+        raise InputError(
+            f"Every diagnosed training study of {selection.dataset.location} is {found[0]}, and a model needs at least "
+            f"two grades to tell apart. {'Raise --labeled-studies' if settings.labeled_studies else 'Label more'}."
+        )
+    Diagnosed.of(selection, [Split.VAL])
+    settings = _plan_views(settings, selection, gpu)
+    if settings.method == "attention":
+        settings = settings.filled(batch_size=budget.images, studies_per_step=budget.studies, bag_size=budget.bag_size)
+    elif settings.method == "fixmatch":
+        settings = settings.filled(batch_size=budget.images, unlabeled_batch_size=budget.studies * budget.bag_size)
+    whole_batch = budget.images + budget.studies * budget.bag_size
+    return plan_start(settings.filled(network=budget.network, steps=budget.steps, batch_size=whole_batch), selection)
+
+
+def train(settings: DiagnosisSettings, selection: Selection, trainer: Trainer) -> StenosisModel:
+    selection = _fewer_labels(settings, selection)
+    if settings.view_model:
+        view_model = _load_view_model(settings.view_model)
+    else:
+        view_settings = view_task.plan(_view_settings(settings), selection, trainer.placement.gpus > 0)
+        view_model = view_task.train(view_settings, selection, trainer, stage="view")
+    start, stills = load_start(settings), training_stills(selection)
+    training, validation = Diagnosed.of(selection, [Split.TRAIN]), Diagnosed.of(selection, [Split.VAL])
+    spec = StenosisSpec(
+        view=view_model.spec,
+        network=start.shape,
+        head_views=classes_of(labels_in(stills["view"].drop_nulls().unique())) or view_model.spec.classes,
+        baselines=Baselines.fit(np.bincount(training.study), training.truth),
+    )
+    work = partial(build, settings, selection, spec, start, view_model.network.cpu())
+    model = StenosisModel(spec)
+    model.network.load_state_dict(trainer.fit(work, settings.schedule()))
+    model.view_network.load_state_dict(view_model.network.state_dict())
+
+    trained = selection.stills(Split.TRAIN) if settings.method == "fixmatch" else stills
+    model.seen = Seen(short_hashes(trained["pixel_hash"]), short_hashes(validation.stills["pixel_hash"]))
+    inherit(model, view_model.seen, view_model.origin.synthetic)
+    inherit(model, start.seen, start.synthetic)
+    model.ready()
+    decision = decide(settings, validation, validation.evidence(model), spec.view.classes)
+    say(f"Chosen on {len(validation.studies):,} validation studies: {decision.in_words()}.")
+    return model.with_decision(decision)
+
+
+def decide(settings: DiagnosisSettings, validation: Diagnosed, evidence: Evidence, views: Sequence[View]) -> Decision:
+    """Calibrate the views, search the thresholds under each pooling, calibrate the studies, and keep the best."""
+    calibrates, truth, view_temperature = settings.calibration != "none", validation.truth, 1.0
+    labelled = validation.stills["view"].is_not_null()
+    if calibrates and labelled.any():
+        allowed = allowed_classes([View(label) for label in validation.stills["view"].drop_nulls()], views)
+        view_temperature = fit_temperature(evidence.view_logits[labelled.to_numpy()], allowed)
+    trained: list[Pooling] = ["weighted", "attention"] if settings.method == "attention" else ["weighted"]
+    decisions = []
+    for pooling in [settings.pooling] if settings.pooling else trained:
+        decision = Decision(pooling=pooling, view_temperature=view_temperature)
+        decision = search_grid(evidence, truth, decision, "none" if pooling == "simple" else settings.threshold_grid)
+        decisions.append(calibrate_studies(evidence, truth, decision) if calibrates else decision)
+    return best_decision(evidence, truth, decisions)
+
+
+def _plan_views(settings: DiagnosisSettings, selection: Selection, gpu: bool) -> DiagnosisSettings:
+    if settings.view_model:
+        name = pinned(settings.view_model)
+        view_model = _load_view_model(name)
+        _check_views(view_model.spec.classes, f"{name} knows")
+        refuse_seen_validation(view_model.seen, name, selection)
+        return settings.changed({"view_model": name})
+    labels = labels_in(selection.stills(Split.TRAIN)["view"].drop_nulls().unique())
+    _check_views(classes_of(labels), f"The training labels of {selection.dataset.location} have")
+    settings = settings.filled(view_network=settings.network, view_steps=settings.steps)
+    chosen = view_task.plan(_view_settings(settings), selection, gpu)
+    return settings.filled(view_network=chosen.network, view_steps=chosen.steps)
+
+
+def _view_settings(settings: DiagnosisSettings) -> view_recipes.ViewSettings:
+    shared = settings.model_dump(include={"seed", "dev_size", "fold"})
+    shared |= {"network": settings.view_network, "steps": settings.view_steps}
+    recipe = view_recipes.RECIPES[settings.view_recipe]
+    assert isinstance(recipe, view_recipes.ViewSettings)
+    return recipe.changed({name: value for name, value in shared.items() if value is not None})
+
+
+def _load_view_model(name: str) -> ViewModel:
+    model = load_model(name, "view")
+    assert isinstance(model, ViewModel)
+    return model
+
+
+def _check_views(views: Sequence[View], whose: str) -> None:
+    if len({view in AORTIC_VALVE_VIEWS for view in views}) < 2:
+        raise InputError(
+            f"{whose} {', '.join(views) or 'no views'}, but grading stenosis means telling PLAX or PSAX from other "
+            "views. Label some of each, or give a --view-model that knows them."
+        )
+
+
+def _fewer_labels(settings: DiagnosisSettings, selection: Selection) -> Selection:
+    return FewerLabels(selection.dataset, selection.dev_size, selection.fold, settings.labeled_studies, settings.seed)
