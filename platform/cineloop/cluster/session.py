@@ -81,6 +81,7 @@ def _users_token() -> dict[str, str]:
     """The file where the user's own `ray job submit` looks for the token, made if it is missing."""
     path = Path.home() / ".ray" / "auth_token"
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with suppress(FileExistsError), open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-        file.write(secrets.token_hex(32))
+    with suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)
+        path.write_text(secrets.token_hex(32))
     return {"RAY_AUTH_TOKEN_PATH": str(path)}

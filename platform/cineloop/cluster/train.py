@@ -121,7 +121,7 @@ def _device(placement: Placement) -> torch.device:
 
 @contextmanager
 def _process_group(worker: Worker) -> Iterator[None]:
-    """PyTorch's own rendezvous listens on every interface. This one keeps to Ray's, which is loopback on a laptop."""
+    """PyTorch's own set-up listens on every interface. This one keeps to Ray's, which is loopback on a laptop."""
     if worker.count == 1:
         yield
         return
@@ -130,14 +130,21 @@ def _process_group(worker: Worker) -> Iterator[None]:
         if any(address.address == host for address in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
             os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
-    listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    first_host, port = broadcast_from_rank_zero(listener.getsockname()[:2])
-    with listener:
-        descriptor = listener.detach() if worker.rank == 0 else None
-    store = torch.distributed.TCPStore(first_host, port, worker.count, worker.rank == 0, master_listen_fd=descriptor)
     backend = "nccl" if worker.device.type == "cuda" else "gloo"
-    torch.distributed.init_process_group(backend, store=store, rank=worker.rank, world_size=worker.count)
-    try:
-        yield
-    finally:
-        torch.distributed.destroy_process_group()
+    with TemporaryDirectory() as folder:
+        store = _meeting_place(worker, host, folder)
+        torch.distributed.init_process_group(backend, store=store, rank=worker.rank, world_size=worker.count)
+        try:
+            yield
+        finally:
+            torch.distributed.destroy_process_group()
+
+
+def _meeting_place(worker: Worker, host: str, folder: str) -> torch.distributed.Store:
+    """A file where the workers share a node, because PyTorch's TCP store asks the name server even about loopback."""
+    if ray.train.get_context().get_local_world_size() == worker.count:
+        return torch.distributed.FileStore(broadcast_from_rank_zero(f"{folder}/store"), worker.count)
+    with socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as listener:
+        first_host, port = broadcast_from_rank_zero(listener.getsockname()[:2])
+        descriptor = listener.detach() if worker.rank == 0 else None
+    return torch.distributed.TCPStore(first_host, port, worker.count, worker.rank == 0, master_listen_fd=descriptor)
