@@ -25,6 +25,7 @@ import psutil
 import tyro
 from PIL import Image
 
+import cineloop.cluster  # noqa: F401  (keeps Ray on loopback, so it comes before Ray)
 from cineloop.phantoms.tmed2 import draw_patient
 
 # Folder: patients, first patient, images.
@@ -37,7 +38,7 @@ TMED2 = {
 }
 AS_TYPED = "import cineloop.cli; cineloop.cli.main()"
 ON_RAY = f"import cineloop.cluster.ingest as ingest; ingest.SECONDS_TO_START_RAY = 0; {AS_TYPED}"
-DRAWN, PILLOW_SAMPLE, RAY_SAMPLE = 1000, 20_000, 8_000
+DRAWN, PILLOW_SAMPLE, RAY_SAMPLE = 1000, 12_000, 8_000
 
 
 def stills(folder: Path, /, share: float = 1.0) -> None:
@@ -51,10 +52,10 @@ def stills(folder: Path, /, share: float = 1.0) -> None:
     paths = sorted(map(str, sources[share].rglob("*.png")))
     sample = sorted(random.Random(0).sample(paths, min(PILLOW_SAMPLE, len(paths))))
     images = len(paths)
-    for path in paths:  # into the page cache, for all three alike
-        Path(path).read_bytes()
     del paths
-    rates = {"Pillow loop": pillow_rate(sample), "read_images": read_images_rate(sample[:RAY_SAMPLE])}
+    # Ingest reads its source from the disk, as it lies. The baselines' second passes read from memory.
+    rates = {"Pillow loop, first pass": pillow_rate(sample), "Pillow loop, cached": pillow_rate(sample)}
+    rates["read_images, cached"] = read_images_rate(sample[:RAY_SAMPLE])
     # A tenth is too little work to start Ray for, so it is also run on Ray, to compare memory like for like.
     for part, start in ((share / 10, AS_TYPED), (share / 10, ON_RAY), (share, AS_TYPED)):
         seconds, memory, _ = run_ingest(sources[part], folder, start)
@@ -63,6 +64,7 @@ def stills(folder: Path, /, share: float = 1.0) -> None:
     print(f"ingest: {images / seconds:,.0f} images/s")
     for name, rate in rates.items():
         print(f"{name}: {rate:,.0f} images/s; ingest is {images / seconds / rate:.2f} times that")
+    sys.stdout.flush()
     seconds, _, _ = run_ingest(sources[share], folder, again=True)
     print(f"ingest again, with nothing to decode: {seconds:.1f} s")
 
@@ -160,8 +162,9 @@ def pillow_rate(paths: list[str]) -> float:
 
 def read_images_rate(paths: list[str]) -> float:
     """Decoding alone, on a Ray that is already up and has warm workers."""
-    from cineloop.cluster.session import connect  # isort: skip
-    import ray
+    import ray.data
+
+    from cineloop.cluster.session import connect
 
     with connect():
         ray.data.DataContext.get_current().enable_progress_bars = False

@@ -24,7 +24,7 @@ def start_ingest(source, dataset):
 
 
 def test_a_small_job_does_not_wait_for_ray(tmp_path, monkeypatch):
-    monkeypatch.setattr(cluster, "run_on_ray", None)
+    monkeypatch.setattr(cluster.Workers, "_connect", None)
     monkeypatch.setattr(cluster, "TRIAL_SECONDS", 0)
     monkeypatch.setattr(plan, "CHUNK_WEIGHT", 1)
     write_source(tmp_path / "source", 2)
@@ -38,14 +38,19 @@ def test_ray_gives_the_same_dataset_and_a_workers_error_stays_plain(tmp_path, mo
     rows = write_source(tmp_path / "source", 20, masks=True)
     (tmp_path / "source" / rows[-1]["file"]).write_text("damaged")
     here = ingest(tmp_path / "source", tmp_path / "here")
-    monkeypatch.setattr("cineloop.workflows.ingest.run_chunks", cluster.run_on_ray)
+    monkeypatch.setattr(cluster, "TRIAL_SECONDS", 0)
+    monkeypatch.setattr(cluster, "_ray_repays", lambda *work: True)
     monkeypatch.setattr(plan, "CHUNK_WEIGHT", 200_000)
     with connect():
         on_ray = ingest(tmp_path / "source", tmp_path / "on ray")
         decoder = Decoder(Store(on_ray.dataset), Pseudonyms.load(), str(tmp_path / "on another node"), {}, False)
         chunk = plan.list_jobs(list_source(tmp_path / "source"), decoder)
-        with pytest.raises(InputError, match=r"^A Ray worker cannot see"):
-            list(cluster.run_on_ray(decoder, [chunk]))
+        monkeypatch.setattr(cluster, "LONG_LISTING_SECONDS", 0)
+        with cluster.Workers() as workers:
+            assert workers.start_if_slow(lambda: time.sleep(0.5) or "listed") == "listed"
+            with pytest.raises(InputError, match=r"^A Ray worker cannot see") as raised:
+                list(workers.run(decoder, [chunk]))
+        assert "decode.py" not in str(raised.traceback[-1].path)  # it was raised in a worker, not here
     assert (on_ray.fingerprint, on_ray.skipped, on_ray.decoded) == (here.fingerprint, here.skipped, 40)
     ours, theirs = Dataset.open(here.dataset), Dataset.open(on_ray.dataset)
     assert (ours.pixels(ours.images["image"]) == theirs.pixels(ours.images["image"])).all()

@@ -2,8 +2,10 @@
 
 import hashlib
 import io
+import os
+import sys
 from collections import Counter
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from cineloop.sources.scan import Reason, Scan, Skipped, open_scan
 from cineloop.sources.stills import STILL_SIZE, to_still
 
 STILLS_A_GROUP = 64
+READ_AHEAD_BYTES = 2**15
 PREVIEWS_A_REASON = 24
 # What the next run tries again, since the cause may lie outside the file.
 PASSING_REASONS = (Reason.UNREADABLE, Reason.CORRUPT, Reason.UNSUPPORTED, Reason.TOO_LARGE)
@@ -62,6 +65,7 @@ class Decoder:
         for folder in (self.root, self.store.location):
             if not folder.startswith(S3) and not Path(folder).is_dir():
                 raise InputError(f"A Ray worker cannot see {folder}. Use a folder that every node has, or s3://.")
+        self._read_ahead(chunk["file"])
         receipts, set_aside = [], SetAside()
         still_schema = {"image": pa.string(), "pixels": pa.binary(STILL_SIZE**2)}
         with (
@@ -151,6 +155,18 @@ class Decoder:
             "mask_top": top,
             "mask_hash": content.hexdigest()[:32],
         }
+
+    def _read_ahead(self, files: pl.Series) -> None:
+        """Ask the disk for the start of every file at once. Waiting for each in turn doubles a small file's cost."""
+        if self.root.startswith(S3) or sys.platform != "linux":
+            return
+        for file in files:
+            with suppress(OSError):
+                descriptor = os.open(f"{self.root}/{file}", os.O_RDONLY | os.O_NONBLOCK)
+                try:
+                    os.posix_fadvise(descriptor, 0, READ_AHEAD_BYTES, os.POSIX_FADV_WILLNEED)
+                finally:
+                    os.close(descriptor)
 
     def _on_disk(self, file: str) -> AbstractContextManager[str]:
         if self.root.startswith(S3):

@@ -1,11 +1,12 @@
 """`cineloop ingest`."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
-from cineloop.cluster.ingest import run_chunks
+from cineloop.cluster.ingest import Workers
 from cineloop.dataset import cohort
 from cineloop.dataset.decode import Decoder
 from cineloop.dataset.ingestion import Ingestion
@@ -108,15 +109,17 @@ def ingest(
     if root == store.location or root.startswith(f"{store.location}/"):
         raise InputError(f"The dataset {store.location} would hold its own source. Give it a folder of its own.")
     if root.startswith(S3):
-        listed = list_remote_source(root, labels, keep_columns, store.location)
+        listing = partial(list_remote_source, root, labels, keep_columns, store.location)
     else:
-        listed = list_source(source, labels, keep_columns, leave_out=(Path(store.location), home()))
-        root = str(listed.root)
+        listing = partial(list_source, source, labels, keep_columns, (Path(store.location), home()))
 
-    decoder = Decoder(store, Pseudonyms.load(), root, listed.real_names, mirror)
-    shares = {Split.VAL.value: val_share, Split.TEST.value: test_share}
-    ingestion = Ingestion(listed, decoder, run_chunks, shares, seed, mask_classes, whole_cines, drop_leaks)
-    made = ingestion.run()
+    with Workers() as workers:
+        listed = listing() if store.names("receipts", ".parquet") else workers.start_if_slow(listing)
+        root = root if root.startswith(S3) else str(listed.root)
+        decoder = Decoder(store, Pseudonyms.load(), root, listed.real_names, mirror)
+        shares = {Split.VAL.value: val_share, Split.TEST.value: test_share}
+        ingestion = Ingestion(listed, decoder, workers.run, shares, seed, mask_classes, whole_cines, drop_leaks)
+        made = ingestion.run()
 
     used = made.used(*((DEV_SIZE, FOLD) if (DEV_SIZE, FOLD) in made.schemes else made.schemes[-1]))
     problems = [*(Problem(kind="note", message=text) for text in _remarks(made, used)), *ingestion.problems]
