@@ -30,9 +30,9 @@ def plan(settings: ChambersSettings, selection: Selection, gpu: bool) -> Chamber
     budget, others = ON_A_GPU if gpu else ON_A_CPU, len(other_frames(selection, annotated))
     if not others:
         settings = settings.changed({"unlabeled_batch_size": 0})
-    # Other frames get their share of the data, up to half of a batch.
+    # Other frames get none, a quarter or half of a batch, by their share of the data.
     share = min(0.5, others / (others + len(annotated)))
-    settings = settings.filled(unlabeled_batch_size=int(share * budget.frames / 4) * 4)
+    settings = settings.filled(unlabeled_batch_size=int(4 * share) * budget.frames // 4)
     labelled = max(budget.frames // 2, budget.frames - planned(settings.unlabeled_batch_size))
     return settings.filled(network=budget.network, steps=budget.steps, batch_size=labelled)
 
