@@ -81,10 +81,10 @@ class Run:
             yield self
         except BaseException as error:
             with suppress(TrackingError):
-                self._end("FAILED" if isinstance(error, Exception) else "KILLED")
+                self.end("FAILED" if isinstance(error, Exception) else "KILLED")
             raise
         else:
-            patiently(lambda: self._end("FINISHED"))
+            patiently(lambda: self.end("FINISHED"))
         finally:
             stop.set()
 
@@ -111,16 +111,16 @@ class Run:
     def _send_until(self, stop: threading.Event) -> None:
         while not stop.wait(SEND_EVERY_SECONDS):
             with suppress(TrackingError):
-                self._send()
+                self.send()
 
-    def _send(self) -> None:
+    def send(self) -> None:
         with self._sending, tracking() as client:
             while count := min(len(self._unsent), METRICS_A_BATCH):
                 client.log_batch(self.id, [self._unsent[index] for index in range(count)])
                 for _ in range(count):
                     self._unsent.popleft()
 
-    def _end(self, status: str) -> None:
-        self._send()
+    def end(self, status: str) -> None:
+        self.send()
         with tracking() as client:
             client.set_terminated(self.id, status)

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from cineloop.cluster.head import local_head, wait_for_jobs
 from cineloop.cluster.servers import LOOPBACK, Server, serving
+from cineloop.cluster.study import DASHBOARD_PORT, dashboard
 from cineloop.console import say
 from cineloop.tracking.store import UI_PORT, experiment_id, is_server, tracking, tracking_uri, ui_link
 from cineloop.workflows.result import Result
@@ -17,19 +18,26 @@ class Served(Result, frozen=True):
         return "Stopped."
 
 
-def up(*, mlflow_port: int = UI_PORT, ray_port: int = 6379, ray_dashboard_port: int = 8265) -> Served:
+def up(
+    *,
+    mlflow_port: int = UI_PORT,
+    optuna_port: int = DASHBOARD_PORT,
+    ray_port: int = 6379,
+    ray_dashboard_port: int = 8265,
+) -> Served:
     """Serve a Ray head and the dashboards on loopback, until Ctrl-C. Jobs are found from the folder that it runs in.
 
     Args:
         mlflow_port: Of the MLflow UI, which is not started if MLFLOW_TRACKING_URI names a server.
+        optuna_port: Of the Optuna dashboard, which shows sweeps.
         ray_port: Of the Ray head.
         ray_dashboard_port: Of Ray's dashboard, which takes `ray job submit`.
     """
     with tracking() as client:  # the store is made once, here, before anything races to
         runs_page = f"experiments/{experiment_id(client)}/runs"
     with local_head(ray_port, ray_dashboard_port) as head:
-        servers = [head]
-        addresses = {"MLflow": ui_link(runs_page), "Ray": head.address}
+        servers = [head, optuna := dashboard(optuna_port)]
+        addresses = {"MLflow": ui_link(runs_page), "Optuna": optuna.address, "Ray": head.address}
         if not is_server():
             servers.append(_mlflow_ui(mlflow_port))
             addresses["MLflow"] = f"{servers[-1].address}/#/{runs_page}"

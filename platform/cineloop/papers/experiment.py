@@ -1,0 +1,61 @@
+"""The parts of an experiment, each of which is run once and kept."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from matplotlib.figure import Figure
+from pydantic import BaseModel
+
+from cineloop.analysis.intervals import Estimate
+from cineloop.recipes.settings import Settings, planned
+from cineloop.report.findings import Table
+from cineloop.tasks.selection import Selection
+
+Column = Literal["paper", "default"]
+HEADINGS: dict[Column, str] = {"paper": "Our run of the published recipe", "default": "Our default"}
+SUFFIXES: dict[Column, str] = {"paper": "-paper", "default": ""}
+COLUMNS = ("Published", *HEADINGS.values())
+MISSING = "–"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One column's networks on one split scheme."""
+
+    column: Column
+    selection: Selection
+    networks: dict[str, Settings]  # planned
+
+    @property
+    def name(self) -> str:
+        return f"{self.column}-{self.selection.dev_size}-{self.selection.fold}"
+
+
+class Results(BaseModel, frozen=True):
+    """On the test split."""
+
+    metrics: dict[str, Estimate]
+    confusions: dict[str, list[list[int]]] = {}
+
+
+Finished = list[tuple[Cell, Results]]
+
+
+@dataclass(frozen=True)
+class Described:
+    findings: list[str]
+    figures: dict[str, Figure]
+    tables: list[Table]
+
+
+def work_in_words(cells: list[Cell]) -> str:
+    networks = [settings for cell in cells for settings in cell.networks.values()]
+    steps = sum(planned(settings.steps) for settings in networks)
+    images = sum(planned(settings.steps) * _images_a_step(settings) for settings in networks)
+    return f"{len(networks)} network(s) to train: {steps:,} steps, on {images:,} images"
+
+
+def _images_a_step(settings: Settings) -> int:
+    values = {name: value or 0 for name, value in settings}
+    unlabelled = values.get("unlabeled_batch_size", 0) if values.get("method", "fixmatch") == "fixmatch" else 0
+    return values["batch_size"] + unlabelled + values.get("studies_per_step", 0) * values.get("bag_size", 0)

@@ -1,0 +1,208 @@
+"""TMED-2 (Huang et al. 2022): views and stenosis, at three sizes of labelled set and on three folds."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from cineloop.analysis.intervals import Estimate
+from cineloop.analysis.learning_curve import PowerLaw
+from cineloop.analysis.metrics import classification_scores
+from cineloop.analysis.pooling import Decision, diagnose, study_probabilities
+from cineloop.dataset.reader import DEV_SIZE, FOLD, Dataset
+from cineloop.errors import InputError
+from cineloop.inference.model import short_hashes
+from cineloop.inference.stenosis import StenosisModel
+from cineloop.inference.view import ViewModel
+from cineloop.labels import Severity, Split, View
+from cineloop.papers.experiment import COLUMNS, HEADINGS, MISSING, SUFFIXES, Cell, Column, Described, Finished, Results
+from cineloop.recipes.catalog import settings_for
+from cineloop.report.findings import Table
+from cineloop.report.learning_curve import Curve, draw_curves, mean_and_spread
+from cineloop.tasks.evaluation import evaluate_model, patients_seen
+from cineloop.tasks.selection import Selection
+from cineloop.tasks.stenosis import train as diagnosis
+from cineloop.tasks.stenosis.studies import Diagnosed
+from cineloop.tasks.trainer import Trainer
+from cineloop.tasks.view import train as views
+
+TITLE = "TMED-2"
+QUICK = "fold 0 only, the tiny network, 60 steps, and batches of 16"
+QUICK_SETTINGS = {"network": "tiny", "steps": 60, "validations": 2, "batch_size": 16}
+GAMMAS = (3, 1, 1)  # as the authors chose on each fold
+DIAGNOSED_STUDIES = 599
+
+VIEW_MODELS = {"supervised": "Supervised", "fixmatch": "FixMatch"}
+STRATEGIES = {
+    "simple": "Simple average",
+    "supervised/plain": "Supervised view model, no thresholds",
+    "supervised/thresholds": "Supervised view model, thresholds",
+    "fixmatch/plain": "FixMatch view model, no thresholds",
+    "fixmatch/thresholds": "FixMatch view model, thresholds",
+    "own": "The recipe's own choice of pooling",
+}
+# By metric and size, as means over the folds.
+PUBLISHED = {
+    "view/supervised": {56: 0.903, 165: 0.958, 479: 0.970},
+    "outside/supervised": {56: 0.661, 165: 0.811, 479: 0.934},
+    "stenosis/simple": {479: 0.349},
+    "stenosis/supervised/thresholds": {479: 0.745},
+    "stenosis/fixmatch/thresholds": {479: 0.708},
+}
+PUBLISHED_FOLD_0 = {
+    "supervised/plain": 0.725,
+    "supervised/thresholds": 0.746,
+    "fixmatch/plain": 0.523,
+    "fixmatch/thresholds": 0.730,
+}
+SECOND_HAND = "The paper only draws these, so the published figures are second-hand."
+
+
+def is_the_papers(dataset: Dataset) -> bool:
+    diagnosed = dataset.stills(DEV_SIZE, FOLD).drop_nulls("diagnosis")["study"].n_unique()
+    return dataset.layouts == ("tmed2",) and diagnosed == DIAGNOSED_STUDIES
+
+
+def plan(dataset: Dataset, outside: Dataset | None, quick: bool, gpu: bool) -> list[Cell]:
+    if outside:
+        stills = Selection(outside).stills(*Split)
+        if not (stills["view"] == View.A4C.value).any():
+            raise InputError(f"{outside.location} has no image labelled A4C. Give EchoNet-Dynamic, or data like it.")
+        if patients_seen(short_hashes(Selection(dataset).stills(*Split)["pixel_hash"]), stills):
+            raise InputError(f"{outside.location} shares images with {dataset.location}, so it is no outside test.")
+    schemes = sorted(scheme for scheme in dataset.schemes if not quick or scheme[1] == FOLD)
+    return [
+        _cell(column, Selection(dataset, *scheme), quick, gpu) for column in reversed(HEADINGS) for scheme in schemes
+    ]
+
+
+def _cell(column: Column, selection: Selection, quick: bool, gpu: bool) -> Cell:
+    def settings(recipe: str, **changes: Any) -> Any:
+        changes |= {"dev_size": selection.dev_size, "fold": selection.fold}
+        if quick:
+            changes |= QUICK_SETTINGS | ({"unlabeled_batch_size": 16} if recipe == "fixmatch" else {})
+        return settings_for(recipe + SUFFIXES[column], changes=changes)
+
+    selection.labelled(selection.stills(Split.TEST), "view", [Split.TEST])
+    networks: dict[str, Any] = {method: views.plan(settings(method), selection, gpu) for method in VIEW_MODELS}
+    if selection.stills(Split.TRAIN)["diagnosis"].is_not_null().any():
+        Diagnosed.of(selection, [Split.TEST])
+        first = networks["supervised"]
+        gamma = {"gamma": GAMMAS[selection.fold]} if column == "paper" else {}
+        asked = settings("diagnosis", view_network=first.network, view_steps=first.steps, **gamma)
+        networks["diagnosis"] = diagnosis.plan(asked, selection, gpu)
+    return Cell(column, selection, networks)
+
+
+def carry_out(cell: Cell, trainer: Trainer, outside: Dataset | None) -> Results:
+    selection, metrics = cell.selection, {}
+    settings: dict[str, Any] = cell.networks
+    # The diagnosis recipe looks for its view model in the stage "view", and finds the supervised one finished there.
+    stages = {"supervised": "view", "fixmatch": "fixmatch"}
+    viewers = {method: views.train(settings[method], selection, trainer, stage) for method, stage in stages.items()}
+    for method, viewer in viewers.items():
+        scores = evaluate_model(viewer.ready(), selection, [Split.TEST]).scores
+        metrics[f"view/{method}"] = scores.estimates()["balanced_accuracy"]
+        if outside:
+            scores = evaluate_model(viewer, Selection(outside), list(Split)).scores
+            metrics[f"outside/{method}"] = scores.estimates()["recall/A4C"]
+    if "diagnosis" in settings:
+        model = diagnosis.train(settings["diagnosis"], selection, trainer)
+        metrics |= {f"stenosis/{name}": score for name, score in _strategies(cell, model, viewers).items()}
+    return Results(metrics=metrics)
+
+
+def _strategies(cell: Cell, model: StenosisModel, viewers: dict[str, ViewModel]) -> dict[str, Estimate]:
+    """One diagnosis network serves them all, as in the paper. Thresholds are chosen on validation."""
+    validation, test = (Diagnosed.of(cell.selection, [split]) for split in (Split.VAL, Split.TEST))
+    weighted: Any = cell.networks["diagnosis"].changed({"pooling": "weighted"})
+    scores = {}
+    for method, viewer in viewers.items():
+        paired = StenosisModel(model.spec.model_copy(update={"view": viewer.spec}))
+        paired.network, paired.view_network = model.network, viewer.network
+        paired.ready()
+        searched = diagnosis.decide(weighted, validation, validation.evidence(paired), viewer.spec.classes)
+        decisions = {f"{method}/plain": Decision(pooling="weighted"), f"{method}/thresholds": searched}
+        if method == "supervised":
+            decisions |= {"simple": Decision(pooling="simple"), "own": model.spec.decision}
+        evidence = test.evidence(paired)
+        for name, decision in decisions.items():
+            right = diagnose(study_probabilities(evidence, decision)) == test.truth
+            scored = classification_scores(test.studies["patient"].to_numpy(), test.truth, right, list(Severity))
+            scores[name] = scored.estimates()["balanced_accuracy"]
+    return scores
+
+
+def describe(finished: Finished) -> Described:
+    measured = {name.partition("/")[0] for _, results in finished for name in results.metrics}
+    parts = {
+        "view": ("Views: balanced accuracy", "Figure B.1", VIEW_MODELS),
+        "outside": ("Outside A4C images: accuracy", "Figure 1", VIEW_MODELS),
+        "stenosis": ("Stenosis: balanced accuracy", "Figure 2", STRATEGIES),
+    }
+    figures, tables = {}, []
+    for part, (title, number, rows) in parts.items():
+        if part in measured:
+            figures[part] = _figure(finished, part, rows, f"{title} ({number})")
+            tables.append(_table(finished, part, rows, title))
+    if "stenosis" in measured:
+        tables.append(_thresholds_table(finished))
+    findings = [
+        "Scores are of the test split. A study with no usable image counts as wrong; the authors' code drops it."
+    ]
+    findings += ["The outside A4C test was left out: --outside gives its data."] if "outside" not in measured else []
+    findings += ["Stenosis was left out, since the data has no diagnoses."] if "stenosis" not in measured else []
+    return Described(findings, figures, tables)
+
+
+def _scores(finished: Finished, column: Column, metric: str) -> list[tuple[Selection, Estimate]]:
+    return [(c.selection, r.metrics[metric]) for c, r in finished if c.column == column and metric in r.metrics]
+
+
+def _table(finished: Finished, part: str, names: dict[str, str], title: str) -> Table:
+    def ours(column: Column, metric: str, size: int) -> str:
+        folds = [score for selection, score in _scores(finished, column, metric) if selection.dev_size == size]
+        return str(folds[0]) if len(folds) == 1 else mean_and_spread([score.value for score in folds])
+
+    rows = []
+    for size in sorted({cell.selection.dev_size for cell, _ in finished}):
+        for key, name in names.items():
+            published = PUBLISHED.get(metric := f"{part}/{key}", {}).get(size)
+            rows.append((size, name, _shown(published), *(ours(column, metric, size) for column in HEADINGS)))
+    note = f"Mean ± standard deviation over folds, or one fold's 95% interval. {SECOND_HAND}"
+    return Table(title, ("--dev-size", "Method", *COLUMNS), rows, note)
+
+
+def _thresholds_table(finished: Finished) -> Table:
+    def ours(column: Column, key: str) -> object:
+        scores = _scores(finished, column, f"stenosis/{key}")
+        return next((score for each, score in scores if (each.dev_size, each.fold) == (DEV_SIZE, FOLD)), MISSING)
+
+    rows = [(STRATEGIES[k], _shown(value), *(ours(c, k) for c in HEADINGS)) for k, value in PUBLISHED_FOLD_0.items()]
+    return Table("Stenosis on fold 0, without and with thresholds (Appendix C.2)", ("Method", *COLUMNS), rows)
+
+
+def _figure(finished: Finished, part: str, names: dict[str, str], title: str) -> Figure:
+    figure = Figure(figsize=(9.4, 4), layout="constrained")
+    drawn = {key: name for key, name in names.items() if key != "own" and not key.endswith("plain")}
+    panels = figure.subplots(1, len(COLUMNS), sharey=True, sharex=True)
+    for axes, column, heading in zip(panels, (None, *HEADINGS), COLUMNS, strict=True):
+        curves = []
+        for key, name in drawn.items():
+            if column:
+                points = [(each.dev_size, score.value) for each, score in _scores(finished, column, f"{part}/{key}")]
+            else:
+                points = list(PUBLISHED.get(f"{part}/{key}", {}).items())
+            sizes, scores = np.reshape(points, (-1, 2)).T
+            law = PowerLaw.fit(sizes, scores, np.tile(scores, (400, 1))) if part == "outside" else None
+            curves.append(Curve(name, sizes, scores, law))
+        draw_curves(axes, curves)
+        axes.set_title(heading, fontsize="medium")
+    figure.suptitle(title)
+    panels[1].set_xlabel("Labelled studies, training and validation")
+    figure.legend(*panels[-1].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def _shown(published: float | None) -> str:
+    return MISSING if published is None else f"{published:.3f}"

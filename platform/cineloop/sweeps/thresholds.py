@@ -1,0 +1,141 @@
+"""What the threshold searches share: candidates scored in batches, a batch to a Tune trial.
+
+No label has a say in which candidates are tried, and the journal keeps which studies each one graded rightly. So
+cross-validation can repeat the whole choice without a patient, exactly and at no further cost.
+"""
+
+import copy
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from cineloop.analysis.candidates import Landscape
+from cineloop.analysis.trials import Trial
+from cineloop.cluster.session import connect
+from cineloop.cluster.sharing import live_nodes
+from cineloop.cluster.study import Study
+from cineloop.cluster.tune import Slots, run_trials
+from cineloop.console import ShowProgress, progress, say
+from cineloop.errors import CineloopError, InputError
+from cineloop.inference.model import Model, Seen, short_hashes
+from cineloop.sweeps.request import Request
+from cineloop.sweeps.scorers import Candidate, score_batch
+from cineloop.tasks.loading import load_model
+from cineloop.tasks.selection import Selection
+from cineloop.tasks.start import pinned, refuse_seen_validation
+from cineloop.tracking.registry import URI
+from cineloop.tracking.run import Run, patiently
+
+CANDIDATES, BATCH = 2048, 256
+SETTINGS = {"seed", "dev_size", "fold"}
+
+Hits = Callable[[Sequence[Candidate]], np.ndarray]  # (candidates, studies) bool
+Score = Callable[[np.ndarray], np.ndarray]  # from those, (candidates,)
+Batch = dict[int, Candidate]  # by place among all the candidates
+
+
+def plan_for_model(request: Request, kind: str) -> tuple[Request, Model]:
+    """By default the newest model of its kind, on the split that it was trained with, and under its own name."""
+    request.takes_only("model", "name")
+    if unused := set(request.settings) - SETTINGS:
+        raise InputError(
+            f"{request.sweep} trains nothing, so it has no --{min(unused).replace('_', '-')}. Leave it out."
+        )
+    uri = pinned(request.model or f"models:/{kind}/latest")
+    model, registered = load_model(uri, kind), URI.fullmatch(uri)
+    scheme = (model.origin.settings.get("dev_size"), model.origin.settings.get("fold"))
+    own = dict(zip(("dev_size", "fold"), scheme, strict=True)) if scheme in request.selection().dataset.schemes else {}
+    request = request.changed(
+        model=uri,
+        name=request.name or (registered["name"] if registered else kind),
+        trials=request.trials or CANDIDATES,
+        settings=own | request.settings,
+    )
+    refuse_seen_validation(model.seen, uri, request.selection())
+    return request, model
+
+
+def require_patients(rows: pl.DataFrame, what: str, selection: Selection) -> None:
+    if (count := rows["patient"].n_unique()) < 2:
+        raise InputError(
+            f"{selection.dataset.location} has {count} patient(s) with {what}, and thresholds need two: one to "
+            "choose them and one to score them. Label more."
+        )
+
+
+def tuned_on(model: Model, rows: pl.DataFrame, selection: Selection) -> Model:
+    """A copy that knows which images chose its thresholds."""
+    model = copy.deepcopy(model)
+    model.seen |= Seen(tuned=short_hashes(rows["pixel_hash"]))
+    synthetic = model.origin.synthetic or selection.dataset.synthetic
+    model.origin = model.origin.model_copy(update={"synthetic": synthetic})
+    return model
+
+
+def score_candidates(
+    study: Study, parent: Run, candidates: Sequence[Candidate], hits: Hits, score: Score, actors: int, size: int = BATCH
+) -> float:
+    """Those that the study lacks. Returns the seconds taken, without Ray's own start."""
+    with connect(), progress("Scoring candidates", len(candidates)) as show:
+        started = time.perf_counter()
+        cores = int(sum(node.get("CPU", 0) for node in live_nodes()))
+        trials = Batches(study, parent, candidates, score, size, show)
+        run_trials(partial(score_batch, hits), trials, Slots(max(1, min(actors, cores)), cpus=min(1, cores)))
+        return time.perf_counter() - started
+
+
+@dataclass
+class Batches:
+    study: Study
+    parent: Run | None  # of a child run for each batch
+    candidates: Sequence[Candidate]
+    score: Score
+    size: int
+    show: ShowProgress
+    done: int = 0
+
+    def tickets(self) -> Iterator[Batch]:
+        recorded = {trial.notes["candidate"] for trial in self.study.trials()}
+        self.done, left = len(recorded), [place for place in range(len(self.candidates)) if place not in recorded]
+        for start in range(0, len(left), self.size):
+            yield {place: self.candidates[place] for place in left[start : start + self.size]}
+
+    def goes_on(self, ticket: Batch, metrics: Mapping[str, float], step: int) -> bool:
+        return True
+
+    def finished(self, ticket: Batch, result: np.ndarray) -> None:
+        scores = self.score(result).tolist()
+        digits = [row.tobytes().decode() for row in result.astype(np.uint8) + ord("0")]
+        notes = [{"candidate": place, "right": right} for place, right in zip(ticket, digits, strict=True)]
+        self._record([Trial(0, ticket[n["candidate"]], score=s, notes=n) for n, s in zip(notes, scores, strict=True)])
+
+    def failed(self, ticket: Batch, reason: str) -> None:
+        say(f"A batch of {len(ticket)} candidates failed: {reason}")
+        self._record([Trial(0, each, "failed", notes={"candidate": n, "reason": reason}) for n, each in ticket.items()])
+
+    def _record(self, trials: list[Trial]) -> None:
+        self.study.add(trials)
+        self.done += len(trials)
+        self.show(self.done)
+        if parent := self.parent:
+            best = max(trials, key=lambda trial: trial.score or 0)
+            name = f"candidates {trials[0].notes['candidate']} to {trials[-1].notes['candidate']}"
+            run = patiently(lambda: Run.start(name, best.params, {}, parent.id))
+            run.log_metrics({} if best.score is None else {"score": best.score})
+            patiently(lambda: run.end("FAILED" if best.score is None else "FINISHED"))
+
+
+class Scored:
+    """Candidates that have the same settings, in the order that they were proposed, however batches finished."""
+
+    def __init__(self, trials: Sequence[Trial]) -> None:
+        self.trials = sorted((t for t in trials if t.state == "complete"), key=lambda t: t.notes["candidate"])
+        if not self.trials:
+            raise CineloopError(f"No candidate could be scored. The first batch said: {trials[0].notes['reason']}")
+        self.hits = np.array([np.frombuffer(t.notes["right"].encode(), np.uint8) == ord("1") for t in self.trials])
+        numbers = [name for name, value in self.trials[0].params.items() if isinstance(value, float)]
+        self.landscape = Landscape(np.array([[trial.params[name] for name in numbers] for trial in self.trials]))
