@@ -1,19 +1,29 @@
 """From heart ultrasound files and a few labels to a trained, honestly scored, registered model.
 
-Each command of the `cineloop` program is a function here, with the same name and arguments.
+Each command of the `cineloop` program is a function here, with the same name and arguments. `open_dataset` and
+`load_model` are for notebooks.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cineloop.dataset.reader import open_dataset as open_dataset
+    from cineloop.tasks.loading import load_model as load_model
     from cineloop.workflows.demo import demo as demo
     from cineloop.workflows.evaluate import evaluate as evaluate
     from cineloop.workflows.export import export as export
     from cineloop.workflows.ingest import ingest as ingest
     from cineloop.workflows.inspect import inspect as inspect
+    from cineloop.workflows.models import models as models
+    from cineloop.workflows.package import package as package
     from cineloop.workflows.phantom import phantom as phantom
     from cineloop.workflows.predict import predict as predict
+    from cineloop.workflows.promote import promote as promote
+    from cineloop.workflows.reproduce import reproduce as reproduce
+    from cineloop.workflows.rollback import rollback as rollback
+    from cineloop.workflows.suggest import suggest as suggest
+    from cineloop.workflows.sweep import sweep as sweep
     from cineloop.workflows.train import train as train
     from cineloop.workflows.up import up as up
 
@@ -28,14 +38,22 @@ COMMANDS = {
     "train": "Train, log and register a model",
     "evaluate": "Score a model, with intervals and a report",
     "predict": "Run a model on raw files",
+    "sweep": "Search labelled-set sizes, γ or thresholds with Ray Tune",
+    "reproduce": "Run a paper's whole experiment, beside its published figures",
+    "suggest": "Choose the unlabelled images most worth labelling next",
+    "promote": "Make a version the champion, if it earns that",
+    "rollback": "Go back to the previous champion",
+    "models": "List versions, scores and the history of promotions",
+    "package": "Write a model as one self-contained folder",
 }
+_FOR_NOTEBOOKS = {"open_dataset": "dataset.reader", "load_model": "tasks.loading"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in COMMANDS:
+    if name not in __dir__():
         raise AttributeError(f"module 'cineloop' has no attribute {name!r}")
-    return getattr(import_module(f"cineloop.workflows.{name}"), name)
+    return getattr(import_module(f"cineloop.{_FOR_NOTEBOOKS.get(name, f'workflows.{name}')}"), name)
 
 
 def __dir__() -> list[str]:
-    return sorted(COMMANDS)
+    return sorted(COMMANDS | _FOR_NOTEBOOKS)

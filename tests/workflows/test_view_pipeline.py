@@ -88,7 +88,7 @@ def test_files_arrays_and_mlflow_give_the_same_probabilities(trained, dataset, t
 def test_no_artifact_is_a_pickle(trained, cineloop_home):
     suffixes = {path.suffix for path in (cineloop_home / "artifacts" / trained.run_id).rglob("*")}
     assert ".safetensors" in suffixes
-    assert suffixes <= {"", ".json", ".safetensors", ".yaml", ".txt", ".html", ".png"}
+    assert suffixes <= {"", ".json", ".safetensors", ".yaml", ".txt", ".html", ".png", ".md", ".whl"}
 
 
 def test_a_missing_model_is_named(trained):

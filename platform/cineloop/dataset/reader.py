@@ -204,6 +204,9 @@ class Dataset:
         return rows.select(columns)
 
 
+open_dataset = Dataset.open
+
+
 def read_table(store: Store, name: str) -> pl.DataFrame:
     with store.reading(name) as file:
         content = file.read()

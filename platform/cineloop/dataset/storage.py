@@ -27,6 +27,12 @@ def absolute(location: str | os.PathLike[str]) -> str:
     return str(Path(text).expanduser().resolve())
 
 
+def local_folder(location: str | os.PathLike[str]) -> Path:
+    if (place := absolute(location)).startswith(S3):
+        raise InputError(f"{place} is on S3, and this writes a local folder. Give one, and copy it there afterwards.")
+    return Path(place)
+
+
 def file_system(location: str) -> fsspec.AbstractFileSystem:
     """S3 is reached as the AWS_* variables say. Listings are not cached, since another ingest may be writing."""
     if not location.startswith(S3):

@@ -20,6 +20,6 @@ def grad_cam(network: Classifier, stills: np.ndarray, classes: np.ndarray) -> np
     maps = run_in_batches(
         lambda images: F.conv2d(network.encoder(images), weights[..., None, None]), stills, weights.device
     )
-    chosen = maps.cpu()[np.arange(len(stills)), classes].relu()[:, None]
+    chosen = maps.cpu()[np.arange(len(stills)), classes.tolist()].relu()[:, None]
     enlarged = F.interpolate(chosen, stills.shape[1:], mode="bilinear")[:, 0]
     return (enlarged / enlarged.amax((1, 2), keepdim=True).clamp_min(1e-12)).numpy()

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from cineloop.analysis.gate import DECIDING
 from cineloop.analysis.intervals import Estimate
 from cineloop.dataset.reader import Dataset
 from cineloop.dataset.storage import Store, absolute
@@ -16,6 +17,7 @@ from cineloop.inference.model import Model, Origin
 from cineloop.labels import Split
 from cineloop.recipes.catalog import settings_for
 from cineloop.recipes.settings import Settings
+from cineloop.report.markdown import render_markdown
 from cineloop.tasks import task
 from cineloop.tasks.evaluation import evaluate_model
 from cineloop.tasks.scorecard import Scorecard
@@ -106,9 +108,20 @@ class Published:
 
 
 def publish(model: Model, selection: Selection, name: str, run: Run) -> Published:
-    """Score a model on the validation split, log its report and register it."""
+    """Score a model on the validation split, log its report and register it with its card."""
     scorecard = Scorecard(evaluate_model(model, selection, [Split.VAL]))
     files = scorecard.files(f"{model.origin.recipe} on the validation split")
     run.log_metrics({name: estimate.value for name, estimate in scorecard.metrics.items()})
     patiently(lambda: run.log_files(files))
-    return Published(patiently(lambda: register(model, name, run.id)), scorecard.metrics)
+    card = render_markdown(
+        "model_card.md",
+        name=name,
+        run_id=run.id,
+        model=model,
+        origin=model.origin,
+        metrics=scorecard.metrics,
+        patients=scorecard.evaluation.rows["patient"].n_unique(),
+        notes=scorecard.evaluation.notes,
+    )
+    deciding = {metric: estimate for metric, estimate in scorecard.metrics.items() if metric in DECIDING}
+    return Published(patiently(lambda: register(model, name, run.id, card, deciding)), scorecard.metrics)

@@ -1,17 +1,49 @@
 """Raw files to a model's outputs. One bad file never stops the rest."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import polars as pl
+import torch
 
+from cineloop.dataset.storage import S3, Store
+from cineloop.errors import InputError
 from cineloop.inference.model import Model
-from cineloop.sources.scan import Scan, Skipped, open_scan
+from cineloop.sources.scan import Reason, Scan, Skipped, open_scan
 from cineloop.tasks import task
 
 OK, SKIPPED, NON_DIAGNOSTIC = "ok", "skipped", "non-diagnostic"
+FILES_A_CHUNK, BYTES_A_CHUNK = 64, 256 * 2**20
+# Smaller files decode in less time than threads take to hand each other Python's lock.
+BYTES_WORTH_A_THREAD = 16_000
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Where the input lies: all that a worker on another node needs to open it."""
+
+    root: str
+    real_names: dict[str, str] = field(default_factory=dict)
+    mirror: bool = False
+
+    def open(self, file: str, copies: ExitStack) -> Scan:
+        """A file from S3 stays on disk, for its later frames, until `copies` closes."""
+        if self.root.startswith(S3):
+            scan = open_scan(copies.enter_context(Store(self.root).local_copy(file)))
+        else:
+            scan = open_scan(f"{self.root}/{self.real_names.get(file, file)}")
+        return scan.mirrored() if self.mirror else scan
+
+
+@dataclass(frozen=True)
+class Chunk:
+    files: list[str]
+    bytes: int
 
 
 @dataclass(frozen=True)
@@ -28,12 +60,15 @@ class Inputs:
 
     files: pl.DataFrame
     outputs: dict[str, Any]  # by file
-    paths: dict[str, Path]
-    mirror: bool = False
+    folder: Folder
 
     def open(self, file: str) -> Scan:
-        """For the few pictures in a report, so that outputs need hold no pixels."""
-        return _open(self.paths[file], self.mirror)
+        """For the first frames of the few pictures in a report, so that outputs need hold no pixels."""
+        with ExitStack() as copies:
+            try:
+                return self.folder.open(file, copies)
+            except Skipped as skipped:
+                raise InputError(f"{file} changed while it was being read ({skipped}) Run this again.") from None
 
 
 @dataclass(frozen=True)
@@ -45,22 +80,58 @@ class Predictions:
     summary: str = ""
 
 
-def infer_files(model: Model, paths: Sequence[Path], mirror: bool = False) -> list[Inferred | Skipped]:
-    opened: list[Scan | Skipped] = []
-    for path in paths:
+def in_chunks(scans: pl.DataFrame) -> Iterator[Chunk]:
+    """From `file` and `size`. Only one chunk's pixels are held at a time."""
+    files: list[str] = []
+    held = 0
+    for file, size in scans.select("file", "size").iter_rows():
+        if files and (len(files) == FILES_A_CHUNK or held + size > BYTES_A_CHUNK):
+            yield Chunk(files, held)
+            files, held = [], 0
+        files.append(file)
+        held += size
+    if files:
+        yield Chunk(files, held)
+
+
+class Predictor:
+    """The same in this process and in a Ray actor. It gives each file's output, or why there is none."""
+
+    def __init__(self, model: Model, folder: Folder) -> None:
+        self.model, self.folder = model.ready(), folder
+
+    def __call__(self, chunk: Chunk) -> dict[str, Inferred | str]:
+        if not self.folder.root.startswith(S3) and not Path(self.folder.root).is_dir():
+            raise InputError(f"A worker cannot see {self.folder.root}. Use a folder that every node has, or s3://.")
+        with ExitStack() as copies:
+            opened = dict(zip(chunk.files, self._open_all(chunk, copies), strict=True))
+            scans = {file: scan for file, scan in opened.items() if isinstance(scan, Scan)}
+            outputs = dict(zip(scans, self._infer(list(scans.values())), strict=True))
+        return {file: outputs.get(file) or str(scan) for file, scan in opened.items()}
+
+    def _open_all(self, chunk: Chunk, copies: ExitStack) -> list[Scan | str]:
+        def attempt(file: str) -> Scan | str:
+            try:
+                return self.folder.open(file, copies)
+            except Skipped as skipped:
+                return str(skipped)
+
+        is_light = chunk.bytes < BYTES_WORTH_A_THREAD * len(chunk.files) and not self.folder.root.startswith(S3)
+        if is_light or torch.get_num_threads() == 1:
+            return list(map(attempt, chunk.files))
+        # The decoders each silence warnings that may quote a tag, and one thread would undo that for another.
+        with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(torch.get_num_threads()) as threads:
+            return list(threads.map(attempt, chunk.files))
+
+    def _infer(self, scans: Sequence[Scan]) -> list[Inferred | str]:
+        infer = task(self.model.kind, "predict").infer
         try:
-            opened.append(_open(path, mirror))
-        except Skipped as skipped:
-            opened.append(Skipped(skipped.reason, skipped.detail))  # without the frames that its traceback holds
-    scans = [scan for scan in opened if isinstance(scan, Scan)]
-    outputs = iter(task(model.kind, "predict").infer(model, scans) if scans else [])
-
-    def outcome(scan: Scan) -> Inferred | Skipped:
-        output = next(outputs)
-        return output if isinstance(output, Skipped) else Inferred(output, (scan.patient_id, scan.study_id))
-
-    return [outcome(each) if isinstance(each, Scan) else each for each in opened]
-
-
-def _open(path: Path, mirror: bool) -> Scan:
-    return open_scan(path).mirrored() if mirror else open_scan(path)
+            outputs = infer(self.model, scans) if scans else []
+        except (ValueError, LookupError, ArithmeticError) as error:  # of a scan that the analysis never foresaw
+            if len(scans) > 1:
+                return [outcome for scan in scans for outcome in self._infer([scan])]
+            outputs = [Skipped(Reason.UNSUPPORTED, f"The model could not analyse it ({type(error).__name__}).")]
+        return [
+            str(output) if isinstance(output, Skipped) else Inferred(output, (scan.patient_id, scan.study_id))
+            for scan, output in zip(scans, outputs, strict=True)
+        ]

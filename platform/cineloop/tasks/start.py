@@ -16,7 +16,7 @@ from cineloop.recipes.settings import planned
 from cineloop.recipes.view import ClassifierSettings
 from cineloop.sources.stills import STILL_SIZE
 from cineloop.tasks.evaluation import patients_seen
-from cineloop.tasks.loading import load_model
+from cineloop.tasks.loading import load_model, pinned
 from cineloop.tasks.selection import Selection
 
 FINE_TUNING_RATE = 1e-4  # the rate that suits random weights would wipe out pretrained ones
@@ -66,18 +66,6 @@ def inherit(model: Model, seen: Seen, synthetic: bool) -> None:
     """A model has seen all that the models it is built on have."""
     model.seen |= seen
     model.origin = Origin(synthetic=synthetic or model.origin.synthetic)
-
-
-def pinned(name: str) -> str:
-    """A name that means the same when a run is resumed, though an alias moves or the working directory changes."""
-    if name.startswith("models:"):
-        from cineloop.tracking.registry import find_version, uri_of
-        from cineloop.tracking.store import tracking
-
-        with tracking() as client:
-            return uri_of(find_version(client, name))
-    folder = Path(name).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else name
 
 
 def refuse_seen_validation(seen: Seen, name: str, selection: Selection) -> None:

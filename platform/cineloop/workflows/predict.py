@@ -1,28 +1,33 @@
 """`cineloop predict`."""
 
+import os
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import polars as pl
 
 from cineloop.console import progress
+from cineloop.dataset.remote import list_remote_source
+from cineloop.dataset.storage import S3, Store, absolute
 from cineloop.errors import InputError
 from cineloop.inference.model import Model
 from cineloop.report.page import write_page
 from cineloop.sources.labelling import identify
 from cineloop.sources.listing import Source, list_source
-from cineloop.sources.scan import Skipped
 from cineloop.sources.spelling import as_text
 from cineloop.tasks import task
-from cineloop.tasks.loading import load_model
-from cineloop.tasks.prediction import SKIPPED, Inferred, Inputs, Predictions, infer_files
+from cineloop.tasks.loading import is_registered, load_model, pinned
+from cineloop.tasks.outputs import PREDICTIONS, RECORD, REPORT, Outputs
+from cineloop.tasks.prediction import SKIPPED, Chunk, Folder, Inferred, Inputs, Predictions, Predictor, in_chunks
 from cineloop.workflows.result import Result
-
-FILES_AT_A_TIME = 64
 
 
 class Predicted(Result, frozen=True):
-    predictions: Path
-    report: Path
+    predictions: Path | str
+    report: Path | str
+    model: str
     counts: dict[str, int]
     findings: str
 
@@ -32,64 +37,100 @@ class Predicted(Result, frozen=True):
 
 
 def predict(
-    model: str | Path, input: str | Path, /, *, out: str | Path, labels: str | Path | None = None, mirror: bool = False
+    model: str | Path,
+    input: str | Path,
+    /,
+    *,
+    out: str | Path,
+    labels: str | Path | None = None,
+    mirror: bool = False,
+    ray: bool = False,
 ) -> Predicted:
     """Run a model on raw files, prepared exactly as ingest prepares them.
 
     Args:
         model: models:/NAME/VERSION, models:/NAME@ALIAS or a packaged folder.
-        input: A file or folder of anything that ingest reads.
-        out: The folder for predictions.csv and the report.
+        input: A file, a folder or an s3:// prefix of anything that ingest reads.
+        out: The folder or s3:// prefix for predictions.csv and the report. An earlier run's are replaced.
         labels: A sheet that gives the files' patients, studies or maneuvers, where their tags do not.
         mirror: Exchange left and right, for a lab that shows the right heart on the picture's right.
+        ray: Share the files among a Ray cluster's GPUs or cores. It repays its start on minutes of work.
     """
-    out = Path(out).expanduser().absolute()
-    source = list_source(input, labels, leave_out=[out])
-    loaded = load_model(model)
-    out.mkdir(parents=True, exist_ok=True)
-    paths = {file: source.path(file) for file in source.scans["file"]}
-    outcomes = dict(zip(paths, _infer(loaded, list(paths.values()), mirror), strict=True))
-    inferred = {file: outcome for file, outcome in outcomes.items() if isinstance(outcome, Inferred)}
-    skipped = _skipped_rows(source, outcomes)
-    if not inferred:
-        _write_table(skipped, out / "predictions.csv")
-        first = "It is empty" if skipped.is_empty() else f"{skipped['file'][0]}: {skipped['reason'][0].rstrip('.')}"
-        raise InputError(f"Nothing in {input} could be used. {first}.")
+    store = Store(absolute(out))
+    outputs = Outputs(store)
+    source, folder = _list(input, labels, mirror)
+    if store.is_local:
+        Path(store.location).mkdir(parents=True, exist_ok=True)
+    store.make()
+    ours = [os.path.relpath(store.path(name), absolute(folder.root)) for name in (*outputs.earlier(), RECORD)]
+    entries = source.entries.filter(~pl.col("file").is_in(ours))
+    name = pinned(str(model)) if is_registered(model) else str(model)
+    loaded = load_model(name)
 
-    files = identify(source, {file: each.tags for file, each in inferred.items()})
-    inputs = Inputs(files, {file: each.output for file, each in inferred.items()}, paths, mirror)
-    predictions: Predictions = task(loaded.kind, "predict").conclude(loaded, inputs, out)
-    rows = pl.concat([predictions.rows, skipped], how="diagonal_relaxed").sort("file")
-    for name, table in ({"predictions.csv": rows} | predictions.tables).items():
-        _write_table(table, out / name)
-    report = write_page(
-        out / "report.html",
-        "predictions.html",
-        title=f"Predictions of {model}",
-        subject=f"{len(inferred):,} of {len(rows):,} file(s) were read. predictions.csv has a row for each.",
-        notes=["The model was trained on synthetic data. Do not trust it on real scans."] * loaded.origin.synthetic,
-        skipped=skipped.group_by("reason", maintain_order=True).agg(pl.len(), pl.col("file").first()).rows(),
-        details_template=predictions.template,
-        **predictions.values,
+    inferred, reasons = _infer(loaded, folder, list(in_chunks(entries.filter(pl.col("reason").is_null()))), ray)
+    skipped = pl.concat([entries.select("file", "reason").drop_nulls(), reasons])
+    skipped = skipped.select("file", status=pl.lit(SKIPPED), reason="reason")
+    with TemporaryDirectory() as scratch:
+        draft = Path(scratch)
+        if not inferred:
+            _write_table(skipped, draft / PREDICTIONS)
+            outputs.replace_with(draft)
+            first = "It is empty" if skipped.is_empty() else f"{skipped['file'][-1]}: {skipped['reason'][-1]}"
+            raise InputError(f"Nothing in {input} could be used. {first.rstrip('.')}.")
+        files = identify(source, {file: each.tags for file, each in inferred.items()})
+        inputs = Inputs(files, {file: each.output for file, each in inferred.items()}, folder)
+        predictions: Predictions = task(loaded.kind, "predict").conclude(loaded, inputs, draft)
+        rows = pl.concat([predictions.rows, skipped], how="diagonal_relaxed").sort("file")
+        for file, table in ({PREDICTIONS: rows} | predictions.tables).items():
+            _write_table(table, draft / file)
+        synthetic = "The model was trained on synthetic data. Do not trust it on real scans."
+        write_page(
+            draft / REPORT,
+            "predictions.html",
+            title=f"Predictions of {name}",
+            subject=f"{len(inferred):,} of {len(rows):,} file(s) were read. {PREDICTIONS} has a row for each.",
+            notes=[synthetic] * loaded.origin.synthetic,
+            skipped=skipped.group_by("reason", maintain_order=True).agg(pl.len(), pl.col("file").first()).rows(),
+            details_template=predictions.template,
+            **predictions.values,
+        )
+        outputs.replace_with(draft)
+    place = Path if store.is_local else str
+    return Predicted(
+        predictions=place(store.path(PREDICTIONS)),
+        report=place(store.path(REPORT)),
+        model=name,
+        counts=dict(rows["status"].value_counts(sort=True).iter_rows()),
+        findings=predictions.summary,
     )
-    counts = dict(rows["status"].value_counts(sort=True).iter_rows())
-    return Predicted(predictions=out / "predictions.csv", report=report, counts=counts, findings=predictions.summary)
 
 
-def _infer(model: Model, paths: list[Path], mirror: bool) -> list[Inferred | Skipped]:
-    outcomes: list[Inferred | Skipped] = []
-    with progress("Predicting", len(paths)) as show:
-        for start in range(0, len(paths), FILES_AT_A_TIME):
-            outcomes += infer_files(model, paths[start : start + FILES_AT_A_TIME], mirror)
-            show(len(outcomes))
-    return outcomes
+def _list(input: str | Path, labels: str | Path | None, mirror: bool) -> tuple[Source, Folder]:
+    if (root := absolute(input)).startswith(S3):
+        return list_remote_source(root, labels, (), dataset=""), Folder(root, mirror=mirror)
+    source = list_source(input, labels)
+    return source, Folder(str(source.root), source.real_names, mirror)
 
 
-def _skipped_rows(source: Source, outcomes: dict[str, Inferred | Skipped]) -> pl.DataFrame:
-    reasons = dict(source.entries.select("file", "reason").drop_nulls().iter_rows())
-    reasons |= {file: str(outcome) for file, outcome in outcomes.items() if isinstance(outcome, Skipped)}
-    rows = [(file, SKIPPED, reason) for file, reason in reasons.items()]
-    return pl.DataFrame(rows, dict.fromkeys(("file", "status", "reason"), pl.String), orient="row")
+def _infer(model: Model, folder: Folder, chunks: list[Chunk], ray: bool) -> tuple[dict[str, Inferred], pl.DataFrame]:
+    """The outputs by file, in order of name, and a table of the other files' reasons."""
+    results: Iterator[dict[str, Inferred | str]]
+    if ray and chunks:
+        from cineloop.cluster.predict import map_on_ray
+
+        results = map_on_ray(partial(Predictor, model.cpu(), folder), chunks)
+    else:
+        results = map(Predictor(model, folder), chunks)
+    outcomes: dict[str, Inferred | str] = dict.fromkeys((file for chunk in chunks for file in chunk.files), "")
+    with progress("Predicting", len(outcomes)) as show:
+        done = 0
+        for result in results:
+            outcomes |= result
+            show(done := done + len(result))
+    model.ready()
+    reasons = [(file, outcome) for file, outcome in outcomes.items() if isinstance(outcome, str)]
+    inferred = {file: outcome for file, outcome in outcomes.items() if isinstance(outcome, Inferred)}
+    return inferred, pl.DataFrame(reasons, {"file": pl.String, "reason": pl.String}, orient="row")
 
 
 def _write_table(table: pl.DataFrame, path: Path) -> None:

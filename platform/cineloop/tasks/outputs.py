@@ -1,0 +1,61 @@
+"""The folder that `predict` writes to. It replaces only what an earlier run left there and nobody has edited."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from cineloop.dataset.storage import Store
+from cineloop.errors import InputError
+
+PREDICTIONS, REPORT = "predictions.csv", "report.html"
+NAMES = (PREDICTIONS, REPORT, "studies.csv", "patients.csv")
+PAGES = "studies"
+RECORD = ".cineloop-outputs"  # the digests of what was written
+
+
+@dataclass(frozen=True)
+class Outputs:
+    store: Store
+
+    def earlier(self) -> dict[str, str]:
+        """Digests of an earlier run's files, by name. It is an error if another file has a name that we may need."""
+        store = self.store
+        pages = [name for name in store.names(PAGES, ".html") if re.fullmatch(rf"{PAGES}/\d+\.html", name)]
+        found = {name: _digest(self._read(name)) for name in (*NAMES, *pages) if self._has(name)}
+        recorded = set(self._read(RECORD).split()) if self._has(RECORD) else set()
+        if foreign := [name for name, digest in found.items() if digest.encode() not in recorded]:
+            raise InputError(
+                f"{store.path(foreign[0])} is not as `cineloop predict` left it, and would be lost. Move it, or give "
+                "another --out."
+            )
+        return found
+
+    def replace_with(self, folder: Path) -> None:
+        """The record lists old and new meanwhile, so that what a kill leaves can still be replaced."""
+        earlier = self.earlier()
+        new = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
+        digests = [_digest(path.read_bytes()) for path in new.values()]
+        self._write(RECORD, "\n".join([*earlier.values(), *digests]).encode())
+        for name, path in new.items():
+            self._write(name, path.read_bytes())
+        with self.store.errors():
+            for name in earlier.keys() - new.keys():
+                self.store.fs.rm_file(self.store.path(name))
+        self._write(RECORD, "\n".join(digests).encode())
+
+    def _has(self, name: str) -> bool:
+        with self.store.errors():
+            return self.store.fs.exists(self.store.path(name))
+
+    def _read(self, name: str) -> bytes:
+        with self.store.reading(name) as file:
+            return file.read()
+
+    def _write(self, name: str, content: bytes) -> None:
+        with self.store.writing(name) as file:
+            file.write(content)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

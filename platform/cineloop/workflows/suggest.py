@@ -1,0 +1,88 @@
+"""`cineloop suggest`."""
+
+import shlex
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import polars as pl
+
+from cineloop.dataset.export import export_stills
+from cineloop.dataset.reader import DEV_SIZE, FOLD, Dataset
+from cineloop.dataset.storage import local_folder
+from cineloop.errors import InputError
+from cineloop.inference.view import ViewModel
+from cineloop.labels import Split
+from cineloop.tasks.loading import load_model
+from cineloop.tasks.selection import Selection
+from cineloop.tasks.stills import stored_outputs
+from cineloop.workflows.result import Result
+
+
+class Suggested(Result, frozen=True):
+    images: int
+    patients: int
+    unlabelled: int
+    sheet: Path
+    dataset: str
+
+    def summary(self) -> str:
+        return (
+            f"Chose {self.images:,} of {self.unlabelled:,} unlabelled images, from {self.patients:,} patient(s). "
+            f"Fill in the view column of {self.sheet}, then run\n"
+            f"  {shlex.join(['cineloop', 'ingest', str(self.sheet.parent), self.dataset])}"
+        )
+
+
+def suggest(
+    model: str | Path,
+    /,
+    *,
+    data: str | Path,
+    out: str | Path,
+    count: int = 50,
+    dev_size: int = DEV_SIZE,
+    fold: int = FOLD,
+) -> Suggested:
+    """Write the unlabelled training images that a view model is least sure of, spread over patients, for labelling.
+
+    Args:
+        model: A view model: models:/NAME/VERSION, models:/NAME@ALIAS or a packaged folder.
+        data: A dataset that `cineloop ingest` made.
+        out: A new or empty folder, for the pictures and a labels.csv that `ingest` reads back.
+        count: How many images.
+        dev_size: Which of TMED-2's labelled sets: 56, 165 or 479.
+        fold: Which of TMED-2's splits: 0, 1 or 2.
+    """
+    if count < 1:
+        raise InputError(f"--count is {count}. Give 1 or more.")
+    out, dataset = local_folder(out), Dataset.open(data)
+    labelled = dataset.images.drop_nulls("view")["pixel_hash"]  # in any scheme, and in any copy
+    pool = (
+        Selection(dataset, dev_size, fold).stills(Split.TRAIN).filter(~pl.col("pixel_hash").is_in(labelled.implode()))
+    )
+    pool = pool.unique("pixel_hash", keep="first", maintain_order=True).select("image", "patient")
+    if pool.is_empty():
+        raise InputError(f"Every training image of {dataset.location} has a view label. Ingest more files first.")
+    loaded = cast(ViewModel, load_model(model, "view"))
+    probabilities = stored_outputs(loaded.probabilities, dataset, pool["image"])
+    chosen = most_useful(probabilities, pool["patient"], count)
+    notes: dict[str, list[object]] = {
+        "predicted_view": [loaded.classes[index] for index in probabilities[chosen].argmax(1)],
+        "probability": [round(float(highest), 3) for highest in probabilities[chosen].max(1)],
+    }
+    return Suggested(
+        images=len(chosen),
+        patients=pool["patient"][chosen].n_unique(),
+        unlabelled=len(pool),
+        sheet=export_stills(dataset, pool["image"][chosen], out, notes),
+        dataset=dataset.location,
+    )
+
+
+def most_useful(probabilities: np.ndarray, patients: pl.Series, count: int) -> np.ndarray:
+    """Rows by the margin between their two likeliest views, least first. No patient gives two until each gave one."""
+    second, first = np.sort(probabilities, axis=1)[:, -2:].T
+    rows = pl.DataFrame({"patient": patients, "margin": first - second}).with_row_index()
+    ranked = rows.sort(pl.col("margin").rank("ordinal").over("patient"), "margin", maintain_order=True)
+    return ranked["index"].to_numpy()[:count]
