@@ -72,3 +72,11 @@ def test_a_study_that_cannot_tell_has_a_reason_and_no_grade(study, problem, meth
 def test_thresholds_must_rise():
     with pytest.raises(ValidationError, match="rising order"):
         Grader(lv_thresholds=(3, 2, 4))
+
+
+def test_the_count_allows_for_the_share_of_the_lv_that_clutter_hides():
+    study = planted(24)
+    study.clutter[:, -4:] = 0.5  # a quarter
+    finding = grade_study(study, Grader())
+    assert (finding.bubbles, finding.grade) == (32, 3)
+    assert np.sum(finding.circled["frame"] == finding.busiest_frame) == 24

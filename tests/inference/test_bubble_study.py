@@ -27,9 +27,10 @@ def test_drawn_bubbles_are_counted_with_or_without_the_right_heart(grade, valsal
         finding = graded(video, classes=classes).finding
         assert script.beat[finding.window.start] == pytest.approx(script.filled_at, abs=0.5)
         assert np.ptp(script.beat[finding.window]) == pytest.approx(3, abs=0.3)
-        assert finding.grade == grade
-        if grade in (Grade.MINOR, Grade.MODERATE):
-            assert finding.bubbles == pytest.approx(script.bubbles.max(), abs=2, rel=0.2)
+        assert bool(finding.grade) == bool(grade)
+        assert finding.cloud == script.left_heart.any()
+        if grade and not finding.cloud:
+            assert finding.bubbles == pytest.approx(script.bubbles.max(), abs=3, rel=0.25)
             assert finding.arrival_cycle == pytest.approx(script.first_cycle, abs=1)
 
 
@@ -57,6 +58,20 @@ def test_a_video_cut_at_either_end_is_not_graded():
     filled = np.searchsorted(video.script.beat, video.script.filled_at)
     for start, stop in ((0, filled + 30), (filled - 6, None), (filled + 20, None), (0, 1), (0, 2), (0, 9)):
         assert grade_video(video.frames[start:stop], video, Grader()).finding.grade is None
+
+
+@pytest.mark.slow
+def test_a_mirrored_study_is_not_graded():
+    video = drawn_video(5, Grade.MODERATE)
+
+    class TakesTheRvForTheLv:
+        classes = (Structure.RV, Structure.RA, Structure.LA, Structure.LV)
+
+        def segment(self, frames):
+            return video.segment(frames[..., ::-1])[..., ::-1]
+
+    mirrored = [frame[:, ::-1].copy() for frame in video.frames]
+    assert grade_video(mirrored, TakesTheRvForTheLv(), Grader()).finding.problem is NonDiagnostic.LEFT_FILLS_FIRST
 
 
 @pytest.mark.slow

@@ -39,7 +39,7 @@ def test_the_lv_holds_as_many_bubbles_as_the_script_says():
         seen.append(label((pixels > 50) & (heart.mask(script, frame) == 1))[1])
     assert script.bubbles.max() > 2
     assert np.all(seen <= script.bubbles[frames])
-    assert np.mean(seen == script.bubbles[frames]) > 0.7  # now and then two touch
+    assert sum(seen) > 0.9 * script.bubbles[frames].sum()  # now and then two touch
 
 
 def test_a_replay_never_repeats_and_leaves_the_screen_alone():

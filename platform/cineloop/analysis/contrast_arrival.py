@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from scipy.ndimage import median_filter, uniform_filter1d
+from scipy.ndimage import grey_opening, median_filter, uniform_filter1d
 
 from cineloop.analysis.chamber_track import ChamberTrack
 from cineloop.labels import Structure
@@ -12,6 +12,7 @@ from cineloop.labels import Structure
 FURTHEST_DRIFT = 0.25  # lengths of the LV
 SAME_PLACE = 0.04  # lengths of the LV that tissue may stray once the drift is taken out
 BLOOD_SHARE = 0.8  # of a zone, the darkest first
+LEAST_STAY = 1.5  # beats that contrast stays in the right heart
 RIGHT_HEART_PART, LV_PART = 0.08, 0.5  # share of that blood which must brighten
 
 
@@ -36,13 +37,15 @@ def find_filling(track: ChamberTrack) -> Filling:
 
     beats = _steady_beats(track, gain)
 
+    across_the_septum = _beside_the_lv(track, across=-1.0, along=0.4, radii=(0.6, 0.65)) & scanned
+    right_heart = _brightening(track, beats, across_the_septum, RIGHT_HEART_PART, white)
     if Structure.RA in track.classes:
         # A median over one beat removes the beat's own swing, and leaves a rise where it is.
         steady = median_filter(track.intensity(Structure.RA) / gain, beat, mode="reflect")
-        right_heart = _share_of_the_way(steady, steady[beat // 2], white)
-    else:
-        across_the_septum = _beside_the_lv(track, across=-1.0, along=0.4, radii=(0.6, 0.65)) & scanned
-        right_heart = _brightening(track, beats, across_the_septum, RIGHT_HEART_PART, white)
+        # The RA alone would do, but for a mask that slips onto bright tissue.
+        right_heart = np.minimum(right_heart, _share_of_the_way(steady, steady[beat // 2], white))
+    right_heart = grey_opening(right_heart, round(LEAST_STAY * beat), mode="nearest")
+
     # The LV's place in the first beat, not its masks: a cloud may hide the walls from the network.
     presence = track.region(Structure.LV)[: track.nearest[beat - 1] + 1].mean(axis=0)
     core = presence > 0.8 * presence.max()
@@ -61,7 +64,8 @@ def _steady_beats(track: ChamberTrack, gain: np.ndarray) -> np.ndarray:
 
     heart = walls(first)[top : top + rows, left : left + columns]
     steady = []
-    for frame in track.segmented:
+    # Near either end, the closest whole beat stands in.
+    for frame in track.segmented.clip(track.beat // 2, len(beats) - (track.beat + 1) // 2):
         around = np.pad(walls(beats[frame]), reach)[top : top + rows + 2 * reach, left : left + columns + 2 * reach]
         x, y = cv2.minMaxLoc(cv2.matchTemplate(around, heart, cv2.TM_CCORR))[3]
         steady.append(np.pad(beats[frame], reach)[y : y + first.shape[0], x : x + first.shape[1]] / gain[frame])
@@ -73,7 +77,7 @@ def _brightening(track: ChamberTrack, beats: np.ndarray, zone: np.ndarray, part:
     if not zone.any():
         return np.zeros(len(track.thumbnails))
     near = np.ones((2 * round(SAME_PLACE * track.lv_shape[2]) + 1,) * 2)
-    before = cv2.dilate(beats[track.nearest[track.beat // 2]], near)
+    before = cv2.dilate(beats[0], near)
     blood = zone & (before <= np.quantile(before[zone], BLOOD_SHARE))
     return track.spread(np.quantile(_share_of_the_way(beats[:, blood], before[blood], white), 1 - part, axis=1))
 

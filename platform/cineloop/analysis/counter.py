@@ -8,7 +8,8 @@ from cineloop.analysis.measurement import Measurement
 from cineloop.analysis.spots import LEAST_DEPTH, LEAST_HEIGHT
 
 MOST_PRESENCE = 2  # spots a frame, so that one frame of noise is not taken for bubbles
-STEADIED_OVER = 0.3  # cycles
+SURE_DEPTH = 0.04  # lengths of the LV: contrast in the RV can bloom across the septum
+STEADIED_OVER = 0.4  # cycles
 LEAST_VISIBLE = 0.6
 
 
@@ -32,7 +33,7 @@ def count_bubbles(measurement: Measurement, counter: Counter) -> tuple[np.ndarra
     beat = round(np.median(np.diff(measurement.end_diastoles)))
     spots = spots[(spots["depth"] >= counter.wall_margin) & measurement.lv_followed[spots["frame"]]]
 
-    sure = spots[spots["height"] >= counter.height_needed(spots["nearby"])]
+    sure = spots[(spots["height"] >= counter.height_needed(spots["nearby"])) & (spots["depth"] >= SURE_DEPTH)]
     sure_in_frame = np.minimum(np.bincount(sure["frame"], minlength=frames), MOST_PRESENCE)
     present = uniform_filter1d(sure_in_frame.astype(float), beat, mode="constant") >= counter.least_presence
     certain = present & (sure_in_frame > 0)

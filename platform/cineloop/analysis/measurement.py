@@ -13,7 +13,7 @@ from cineloop.labels import Structure
 
 FIRST_CONTRAST = 0.12  # filling of the right heart, below which frames count as free of contrast
 LEAD = 0.3  # beats by which the first bubbles may run ahead of that
-LEAST_BEATS_BEFORE = 0.8
+EARLIEST = 0.65  # beats; averaging over a beat brings contrast that arrives after one this far forward
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ def measure(frames: Sequence[np.ndarray], track: ChamberTrack) -> Measurement:
     if track.lv_followed.any():
         filling = find_filling(track)
         right, left = filling.right_heart, filling.left_ventricle
-        first = int(np.argmax(right >= FIRST_CONTRAST) - LEAD * track.beat)
-        if first >= LEAST_BEATS_BEFORE * track.beat:
-            onset = first
+        first = int(np.argmax(right >= FIRST_CONTRAST))
+        if first >= EARLIEST * track.beat and track.beat < len(frames):
+            onset = max(first - round(LEAD * track.beat), track.beat)
             spots, clutter = find_spots(frames, track, onset, filling.white)
     return Measurement(
         area=area,

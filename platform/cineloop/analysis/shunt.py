@@ -131,7 +131,7 @@ def _by_counting(measurement: Measurement, grader: Grader, window: slice, cycle:
         bubbles=bubbles,
         cloud=clouded,
         arrival_cycle=arrival_cycle,
-        busiest_frame=span.start + int(busy[span].argmax()),
+        busiest_frame=span.start + int(np.lexsort([counts[span], busy[span]])[-1]),
         counts=counts,
         circled=circled,
     )

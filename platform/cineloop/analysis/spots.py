@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from cineloop.analysis.chamber_track import ChamberTrack
-from cineloop.analysis.lookalikes import find_lookalikes
+from cineloop.analysis.lookalikes import Lookalikes
 
 SPOT = np.dtype(
     [
@@ -30,6 +30,7 @@ REFERENCE_BEATS = 4
 # How far around a spot each comparison looks, and in what share of the frames before contrast, the most alike first.
 BEFORE, NEARBY = (0.015, 0.15), (0.045, 0.4)
 CLUTTER_LEVELS = 16
+FRAMES_AT_ONCE = 128
 CLUTTER_SPACING, CLUTTER_DEPTH = 0.05, 0.03
 
 
@@ -40,41 +41,67 @@ def find_spots(
 
     The clutter is (frames, CLUTTER_LEVELS): even quantiles of `before` over the whole LV, whether or not it has spots.
     """
-    zoom = np.array(frames[0].shape) / track.masks.shape[1:]
-    length = track.lv_shape[2] * zoom.mean()
-    inside = np.argwhere(track.lv_presence > 0.02)
-    top, left = np.maximum(inside.min(axis=0) * zoom - MARGIN * length, 0).astype(int)
-    bottom, right = ((inside.max(axis=0) + 1) * zoom + MARGIN * length).astype(int)
-    clear = [frame[top:bottom, left:right] for frame in frames[max(0, onset - REFERENCE_BEATS * track.beat) : onset]]
-    crops = [frame[top:bottom, left:right] for frame in frames[onset:]]
+    search = _Search(frames, track, onset, white)
+    parts = [range(len(frames))[start : start + FRAMES_AT_ONCE] for start in range(onset, len(frames), FRAMES_AT_ONCE)]
+    spots, clutter = zip(*(found for part in parts for found in search.in_frames(part)), strict=True)
+    return np.concatenate(spots), np.pad(clutter, ((onset, 0), (0, 0)))
 
-    sigma = max(0.6, SPOT_SIZE * length)
-    clear_heights = [_heights(crop, sigma, white) for crop in clear]
-    before, nearby = (_Comparison(clear_heights, reach * length, share) for reach, share in (BEFORE, NEARBY))
-    step = max(1, round(CLUTTER_SPACING * length))
-    grid = np.indices(clear[0].shape)[:, ::step, ::step].reshape(2, -1)
-    levels = (np.arange(CLUTTER_LEVELS) + 0.5) / CLUTTER_LEVELS
-    window = np.ones((2 * round(sigma) + 1,) * 2, np.uint8)
 
-    def deeper_than(least: float, places: np.ndarray, depths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        depth = depths[((places[0] + top) / zoom[0]).astype(int), ((places[1] + left) / zoom[1]).astype(int)]
+class _Search:
+    """Works on a box around the LV. Places are (2, n) arrays of (y, x) in that box."""
+
+    def __init__(self, frames: Sequence[np.ndarray], track: ChamberTrack, onset: int, white: float) -> None:
+        self.track, self.white = track, white
+        self.zoom = (np.array(frames[0].shape) / track.masks.shape[1:])[:, None]
+        length = track.lv_shape[2] * self.zoom.mean()
+        inside = np.array(np.nonzero(track.lv_presence > 0.02))
+        self.corner = np.maximum(inside.min(axis=1, keepdims=True) * self.zoom - MARGIN * length, 0).astype(int)
+        far_corner = ((inside.max(axis=1, keepdims=True) + 1) * self.zoom + MARGIN * length).astype(int)
+        box = tuple(map(slice, self.corner.flat, far_corner.flat))
+        self.crops = [frame[box] for frame in frames]
+
+        self.sigma = max(0.6, SPOT_SIZE * length)
+        clear = self.crops[max(0, onset - REFERENCE_BEATS * track.beat) : onset]
+        heights = [self._heights(crop) for crop in clear]
+        self.before, self.nearby = (_Comparison(heights, reach * length, share) for reach, share in (BEFORE, NEARBY))
+        self.lookalikes = Lookalikes(clear, length)
+        step = max(1, round(CLUTTER_SPACING * length))
+        self.grid = np.indices(clear[0].shape)[:, ::step, ::step].reshape(2, -1)
+
+    def in_frames(self, frames: range) -> list[tuple[np.ndarray, np.ndarray]]:
+        lookalikes = self.lookalikes.of([self.crops[frame] for frame in frames], self.nearby.count)
+        found = []
+        for frame, alike in zip(frames, lookalikes, strict=True):
+            depths = self.track.lv_depth(frame)
+            found.append((self._spots(frame, depths, alike), self._clutter(depths, alike)))
+        return found
+
+    def _spots(self, frame: int, depths: np.ndarray, alike: np.ndarray) -> np.ndarray:
+        height = self._heights(self.crops[frame])
+        greatest = cv2.dilate(height, np.ones((2 * round(self.sigma) + 1,) * 2, np.uint8))
+        peaks = np.flatnonzero((height == greatest) & (height > LEAST_HEIGHT))
+        places, depth = self._deeper_than(LEAST_DEPTH, np.array(np.divmod(peaks, height.shape[1])), depths)
+        spots = np.empty(len(depth), SPOT)
+        spots["y"], spots["x"] = places + self.corner
+        spots["frame"], spots["height"], spots["depth"] = frame, height[*places], depth
+        spots["before"], spots["nearby"] = self.before.at(places, alike), self.nearby.at(places, alike)
+        return spots
+
+    def _clutter(self, depths: np.ndarray, alike: np.ndarray) -> np.ndarray:
+        heights = np.sort(self.before.at(self._deeper_than(CLUTTER_DEPTH, self.grid, depths)[0], alike))
+        if not len(heights):
+            return np.zeros(CLUTTER_LEVELS, np.float32)
+        return heights[((np.arange(CLUTTER_LEVELS) + 0.5) / CLUTTER_LEVELS * len(heights)).astype(int)]
+
+    def _deeper_than(self, least: float, places: np.ndarray, depths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        depth = depths[*((places + self.corner) / self.zoom).astype(int)]
         return places[:, depth > least], depth[depth > least]
 
-    found, clutter = [], np.zeros((len(frames), CLUTTER_LEVELS), np.float32)
-    for frame, (crop, alike) in enumerate(
-        zip(crops, find_lookalikes(crops, clear, length, nearby.count), strict=True), onset
-    ):
-        height, depths = _heights(crop, sigma, white), track.lv_depth(frame)
-        peaks = np.flatnonzero((height == cv2.dilate(height, window)) & (height > LEAST_HEIGHT))
-        places, depth = deeper_than(LEAST_DEPTH, np.array(np.divmod(peaks, crop.shape[1])), depths)
-        spots = np.empty(len(depth), SPOT)
-        spots["frame"], spots["y"], spots["x"] = frame, places[0] + top, places[1] + left
-        spots["height"], spots["depth"] = height[*places], depth
-        spots["before"], spots["nearby"] = before.at(places, alike), nearby.at(places, alike)
-        found.append(spots)
-        if len(everywhere := np.sort(before.at(deeper_than(CLUTTER_DEPTH, grid, depths)[0], alike))):
-            clutter[frame] = everywhere[(levels * len(everywhere)).astype(int)]
-    return np.concatenate(found), clutter
+    def _heights(self, crop: np.ndarray) -> np.ndarray:
+        """A difference of Gaussians, as a share of the grey levels left to rise into."""
+        fine = cv2.GaussianBlur(crop.astype(np.float32), (2 * round(2.5 * self.sigma) + 1,) * 2, self.sigma)
+        around = cv2.GaussianBlur(fine, (2 * round(7 * self.sigma) + 1,) * 2, 3 * self.sigma)
+        return (fine - around) / np.maximum(self.white - around, np.float32(self.white / 2))
 
 
 class _Comparison:
@@ -90,10 +117,3 @@ class _Comparison:
         index, down, across = alike[: self.count].T[..., None]
         where = np.ravel_multi_index((index, places[0] + down, places[1] + across), self.greatest.shape, mode="clip")
         return self.greatest.take(where).max(axis=0)
-
-
-def _heights(crop: np.ndarray, sigma: float, white: float) -> np.ndarray:
-    """A difference of Gaussians, as a share of the grey levels left to rise into."""
-    fine = cv2.GaussianBlur(crop.astype(np.float32), (2 * round(2.5 * sigma) + 1,) * 2, sigma)
-    around = cv2.GaussianBlur(fine, (2 * round(7 * sigma) + 1,) * 2, 3 * sigma)
-    return (fine - around) / np.maximum(white - around, np.float32(white / 2))

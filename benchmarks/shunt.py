@@ -1,0 +1,163 @@
+"""Shunt grading on studies with known answers, all synthetic, and its speed beside the published network.
+
+    python benchmarks/shunt.py phantom MODEL [--patients 40] [--seed 1000]
+    python benchmarks/shunt.py clips MODEL DATA [--studies 20] [--seed 1000]
+    python benchmarks/shunt.py no-shunt MODEL DATA [--studies 4] [--seed 1000]
+    python benchmarks/shunt.py speed MODEL
+
+MODEL is a `chambers` model: trained on the phantom for `phantom` and `speed`, and on CAMUS for the others. DATA is the
+folder of public ultrasound files. Every study goes from a file through the code that `cineloop predict` runs.
+"""
+
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+import tyro
+from drawn_studies import replay_script, write_avi
+from real_beats import BEATS, KEPT_ASIDE, NO_CAVITY, real_beat
+
+from cineloop.analysis.shunt_fit import cross_validated_baseline
+from cineloop.analysis.shunt_scores import GradedStudy, given_grades, score_given
+from cineloop.inference.bubble_study import BubbleStudy
+from cineloop.inference.chambers import ChambersModel
+from cineloop.labels import Grade
+from cineloop.networks.unet import UNETS, build_unet
+from cineloop.phantoms.echocp import with_screen, write_echocp
+from cineloop.phantoms.four_chamber import Heart
+from cineloop.phantoms.study_script import Course, write_script
+from cineloop.sources.scan import open_scan
+from cineloop.tasks.loading import load_model
+
+STUDY_FRAMES, PUBLISHED_SAMPLE, LONG_CLIP_FRAMES = 954, 12, 1500
+
+
+def phantom(model: str, /, patients: int = 40, seed: int = 1000) -> None:
+    """Accuracy on `cineloop phantom --layout echocp`, with a seed that the model has not seen."""
+    loaded, studies, failed, late = load_model(model, "chambers"), [], [], []
+    with tempfile.TemporaryDirectory() as folder:
+        write_echocp(Path(folder), patients, seed)
+        sheets = pl.read_excel(Path(folder) / "echoCP_diagnosis_label.xlsx", sheet_id=0, infer_schema_length=0)
+        for (patient, action, grade), (*_, course, bubbles, _) in zip(
+            *(s.rows() for s in sheets.values()), strict=True
+        ):
+            study = loaded.grade(
+                open_scan(Path(folder) / f"EchoCP_dataset/{patient:0>3}_{action}_image.nii.gz").frames()
+            )
+            if grade is None:
+                failed.append(study.finding.grade is None)
+                continue
+            maneuver = "rest" if action == "r" else "valsalva"
+            studies.append(GradedStudy(study.measurement, int(grade.replace("o", "0")), patient, maneuver))
+            if course == "late shunt" and int(bubbles):
+                late.append(study.finding.delayed)
+            _note_a_miss(f"{patient}{action}", study, studies[-1].grade, int(bubbles), course == "late shunt")
+    _print_accuracy("Phantom", studies, loaded)
+    print(f"Failed injections called non-diagnostic: {sum(failed)} of {len(failed)}")
+    print(f"Late shunts called delayed: {sum(late)} of {len(late)}")
+
+
+def clips(model: str, data: Path, /, studies: int = 20, seed: int = 1000) -> None:
+    """Accuracy on real heartbeats with drawn bubbles: `studies` of each clip, and twice that of the one kept aside."""
+    loaded, groups, late = load_model(model, "chambers"), {}, []
+    for number, name in enumerate(name for name in BEATS if name != NO_CAVITY):
+        beat, group = real_beat(data, name), "Clip kept aside" if name == KEPT_ASIDE else "Development clips"
+        for index in range(studies * (1 + (name == KEPT_ASIDE))):
+            rng = np.random.default_rng([seed, number, index])
+            is_late = index % 20 in (4, 16)  # in place of two of the five with grade 0
+            grade = Grade(rng.integers(1, 4) if is_late else index % 4)
+            script = replay_script(rng, grade, Course.LATE_SHUNT if is_late else Course.USUAL)
+            study = _grade_as_a_file(loaded, beat.replay(rng, script))
+            groups.setdefault(group, []).append(GradedStudy(study.measurement, script.grade, f"{number}/{index}"))
+            late += [study.finding.delayed] * is_late
+            _note_a_miss(f"{name} {index}", study, script.grade, script.bubbles.max(), is_late)
+    for group, graded in groups.items():
+        _print_accuracy(group, graded, loaded)
+    print(f"Late shunts called delayed: {sum(late)} of {len(late)}")
+
+
+def no_shunt(model: str, data: Path, /, studies: int = 4, seed: int = 1000) -> None:
+    """Real clips with no contrast must get no grade, and those with contrast but no bubbles must not get over 0."""
+    loaded = load_model(model, "chambers")
+    grades: dict[str, list[Grade | None]] = {}
+    for path in sorted({*data.glob("clips/*"), *(data / name for name in BEATS)}):
+        frames = list(open_scan(path).frames())
+        for kind, video in (("as they are", frames), ("looped", (frames * LONG_CLIP_FRAMES)[:LONG_CLIP_FRAMES])):
+            grades.setdefault(f"No contrast, {kind}", []).append(loaded.grade(video).finding.grade)
+    for number, name in enumerate(BEATS):
+        beat = real_beat(data, name)
+        for course, kind in ((Course.NO_INJECTION, "No contrast, replayed"), (Course.USUAL, "Contrast, no bubbles")):
+            for index in range(studies):
+                rng = np.random.default_rng([seed, number, index, course.value])
+                script = replay_script(rng, Grade.NONE, course, beats=12 if index else 30)
+                grades.setdefault(kind, []).append(_grade_as_a_file(loaded, beat.replay(rng, script)).finding.grade)
+    for kind, found in grades.items():
+        print(f"{kind}: {len(found)} videos, {found.count(None)} non-diagnostic, {found.count(Grade.NONE)} of grade 0")
+
+
+def speed(model: str, /) -> None:
+    """A 954-frame 640 x 480 Motion JPEG study, from file to grade. The published network is timed on a few frames."""
+    rng = np.random.default_rng(0)
+    script = write_script(rng, Grade.MODERATE, valsalva=True, frames=STUDY_FRAMES, frames_a_beat=43)
+    with tempfile.TemporaryDirectory() as folder:
+        path = write_avi(
+            Path(folder) / "study.avi", with_screen(Heart(rng, 640, 480).frames(rng, script), script, "001_v")
+        )
+        # First, because a child's peak memory starts from its parent's.
+        started = time.perf_counter()
+        command = [Path(sys.executable).with_name("cineloop"), "predict", model, path, "--out", Path(folder) / "out"]
+        subprocess.run(command, check=True, capture_output=True)
+        whole, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+
+        loaded, seconds = load_model(model, "chambers"), []
+        for _ in range(3):
+            started = time.perf_counter()
+            row = loaded.grade(open_scan(path).frames()).row()
+            seconds.append(time.perf_counter() - started)
+
+    shape = UNETS["published"]
+    network = build_unet(shape, structures=4).eval().to(loaded.device)
+    frame = torch.rand(1, 1, shape.input_size, shape.input_size)
+    with torch.inference_mode():
+        network(frame.to(loaded.device)).cpu()
+        started = time.perf_counter()
+        for _ in range(PUBLISHED_SAMPLE):
+            network(frame.to(loaded.device)).cpu()
+    published, ours = (time.perf_counter() - started) * STUDY_FRAMES / PUBLISHED_SAMPLE, np.median(seconds)
+    print(f"Grade {row['grade']} with {row['bubbles']} bubbles; {script.bubbles.max()} were drawn. On {loaded.device}:")
+    print(f"Published network alone, frame by frame: {published:.0f} s")
+    print(f"File to grade, model loaded: {ours:.2f} s (first {seconds[0]:.2f} s), {published / ours:.0f} times as fast")
+    print(f"`cineloop predict`, start-up and report included: {whole:.1f} s, {published / whole:.0f} times as fast")
+    print(f"Its peak memory: {peak / 1e9:.2f} GB")
+
+
+def _grade_as_a_file(model: ChambersModel, frames: Iterable[np.ndarray]) -> BubbleStudy:
+    with tempfile.TemporaryDirectory() as folder:
+        return model.grade(open_scan(write_avi(Path(folder) / "study.avi", frames)).frames())
+
+
+def _note_a_miss(name: str, study: BubbleStudy, grade: int, bubbles: int, late: bool) -> None:
+    if study.finding.window_grade != grade or study.finding.delayed != (late and bubbles > 0):
+        row = study.row()
+        print(f"  {name}: {bubbles} drawn{', late' * late}; {row['result']}, {row['bubbles']} counted. {row['reason']}")
+
+
+def _print_accuracy(title: str, studies: list[GradedStudy], model: ChambersModel) -> None:
+    print(f"{title}: {len(studies)} videos")
+    counted = given_grades(studies, model.spec.grader)
+    for method, given in (("Default", counted), ("Baseline, cross-validated", cross_validated_baseline(studies))):
+        scored = score_given(studies, given)
+        estimates, table = scored.scores.estimates(), scored.confusions["all"]
+        print(f"  {method}: {estimates['grade_accuracy']}, {table.sum() - table.trace()} errors, {table.tolist()}")
+    print(f"  Commonest grade: {estimates['commonest_grade_accuracy']}")
+
+
+if __name__ == "__main__":
+    tyro.extras.subcommand_cli_from_dict({"phantom": phantom, "clips": clips, "no-shunt": no_shunt, "speed": speed})
