@@ -10,6 +10,8 @@ from cineloop.workflows.export import export
 from cineloop.workflows.ingest import ingest
 from tests.builders import build_dataset, write_sheet, write_source
 
+pytestmark = pytest.mark.slow
+
 
 def edit(sheet, **columns):
     pl.read_csv(sheet, infer_schema=False).with_columns(**columns).write_csv(sheet)

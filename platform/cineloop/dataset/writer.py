@@ -54,7 +54,7 @@ def write_version(
     for name, table in zip(names.values(), (images, folds), strict=True):
         with store.writing(name) as file:
             table.write_parquet(file, row_group_size=2**16)
-    manifest = Manifest(version=previous.version + 1 if previous else 1, **(facts | names))
+    manifest = Manifest.model_validate({"version": previous.version + 1 if previous else 1} | facts | names)
     if store.create(manifest_name(manifest.version), manifest.model_dump_json(indent=2).encode()):
         return Dataset(store, manifest)
     return None

@@ -13,6 +13,8 @@ from cineloop.workflows.export import export
 from cineloop.workflows.ingest import ingest
 from tests.builders import files_of, still, write_nifti, write_picture, write_sheet
 
+pytestmark = pytest.mark.slow
+
 BOTH, VIEWS = "view_and_diagnosis_labeled_set", "view_labeled_set"
 # Folder, name, view, diagnosis.
 TMED2 = [
@@ -95,7 +97,6 @@ def test_a_tmed2_patient_in_two_splits_is_an_error(tmp_path):
         ingest(tmp_path / "source", tmp_path / "dataset")
 
 
-@pytest.mark.slow
 def test_the_phantom_has_all_nine_schemes_and_no_leak(tmp_path):
     from cineloop.workflows.phantom import phantom
 
@@ -170,7 +171,6 @@ def test_echocps_archive_is_explained(tmp_path):
         ingest(tmp_path, tmp_path / "dataset")
 
 
-@pytest.mark.slow
 def test_camus_as_it_ships(tmp_path, shared_data):
     dataset = Dataset.open(ingest(shared_data / "camus_nifti", tmp_path / "dataset").dataset)
     assert dataset.stills()["view"].to_list() == ["A4C"] * 3
