@@ -7,7 +7,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from cineloop.analysis.baselines import Baselines
-from cineloop.analysis.calibration import fit_temperature, reliability, softmax
+from cineloop.analysis.calibration import fit_scaling, reliability, softmax
 from cineloop.analysis.stenosis_scores import stenosis_scores
 
 
@@ -63,10 +63,12 @@ def test_reliability_is_scikit_learns_curve():
     assert ours.error == pytest.approx(np.average(np.abs(accuracy - confidence), weights=ours.counts[used]))
 
 
-def test_a_planted_temperature_is_found_through_super_class_labels():
+def test_a_planted_temperature_and_shift_are_found_through_super_class_labels():
     rng = np.random.default_rng(0)
     logits = 2 * rng.normal(size=(2000, 4))
     allowed = np.eye(4, dtype=bool)[(logits + rng.gumbel(size=logits.shape)).argmax(1)]
     allowed[::2, 2:] = allowed[::2, 2:].any(axis=1, keepdims=True)
-    assert fit_temperature(3 * logits, allowed) == pytest.approx(3, rel=0.1)
-    assert fit_temperature(logits, np.zeros_like(allowed)) == 1
+    assert fit_scaling(3 * logits, allowed) == pytest.approx((3, 0), rel=0.1)
+    first_two = np.arange(4) < 2
+    assert fit_scaling(3 * (logits + 2 * first_two), allowed, first_two) == pytest.approx((3, -2), rel=0.1)
+    assert fit_scaling(logits, np.zeros_like(allowed)) == (1, 0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from cineloop.analysis.intervals import ratio
 
-TEMPERATURES = np.geomspace(1 / 16, 16, 161)
+SCALING_BOUNDS = ((-3, 3), (-8, 8))  # of the temperature's logarithm, and of the shift
 RELIABILITY_BINS = 10
 
 
@@ -16,24 +16,35 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return odds / odds.sum(axis=-1, keepdims=True)
 
 
-def fit_temperature(logits: np.ndarray, allowed: np.ndarray) -> float:
-    """The divisor of (n, classes) logits that makes the labels likeliest. It changes no prediction.
+def fit_scaling(logits: np.ndarray, allowed: np.ndarray, shifted: np.ndarray | None = None) -> tuple[float, float]:
+    """The temperature and shift with which softmax(logits / temperature + shift · shifted) best explains the labels.
 
-    `allowed` is (n, classes) bool: one class for a plain label, several for a super-class. As in Platt's scaling, a
-    label is taken to be wrong once in n + 2 times: a few studies, all graded rightly, must not teach certainty.
+    As in Platt's scaling, a label is taken to be wrong once in n + 2 times: a few studies, all graded rightly, must
+    not teach certainty.
+
+    Args:
+        logits: (n, classes).
+        allowed: (n, classes) bool: one class for a plain label, several for a super-class.
+        shifted: (classes,) bool. Without it the shift is 0, and no prediction changes.
     """
+    from scipy.optimize import minimize
+
     informative = allowed.any(axis=1) & ~allowed.all(axis=1)
     logits, allowed = logits[informative].astype(float), allowed[informative]
     if not len(logits):
-        return 1.0
+        return 1.0, 0.0
+    # Labels from one side alone would push the shift as far as it may go.
+    if shifted is None or not (allowed[:, shifted].any() and allowed[:, ~shifted].any()):
+        shifted = np.zeros(logits.shape[1], bool)
     doubt = 1 / (len(logits) + 2)
 
-    def log_likelihood(temperature: float) -> float:
-        probabilities = softmax(logits / temperature) + np.finfo(float).tiny
+    def surprise(scaling: np.ndarray) -> float:
+        probabilities = softmax(logits / np.exp(scaling[0]) + scaling[1] * shifted) + np.finfo(float).tiny
         right, wrong = (np.log((probabilities * side).sum(axis=1)).mean() for side in (allowed, ~allowed))
-        return (1 - doubt) * right + doubt * wrong
+        return -(1 - doubt) * right - doubt * wrong
 
-    return float(max(TEMPERATURES, key=log_likelihood))
+    log_temperature, shift = minimize(surprise, np.zeros(2), method="L-BFGS-B", bounds=SCALING_BOUNDS).x
+    return float(np.exp(log_temperature)), float(shift)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,12 @@ class Decision(BaseModel, frozen=True, extra="forbid"):
     tau1: float = Field(0.0, ge=0, le=1)  # the least relevance that an image needs to count
     tau2: float = Field(ANY_ENTROPY, ge=0, allow_inf_nan=False)  # the most entropy that its view may have, nats
     view_temperature: float = Field(1.0, gt=0)
+    view_shift: float = 0.0  # added to the logits of PLAX and PSAX: negative where the view model sees them too readily
     study_temperature: float = Field(1.0, gt=0)
+
+    def view_probabilities(self, logits: np.ndarray, valve_views: np.ndarray) -> np.ndarray:
+        """Calibrated, (images, views)."""
+        return softmax(logits.astype(float) / self.view_temperature + self.view_shift * valve_views)
 
     def in_words(self) -> str:
         if self.pooling == "simple":
@@ -55,9 +60,9 @@ class Evidence:
             attention=self.attention[rows],
         )
 
-    def relevance_and_entropy(self, temperature: float) -> tuple[np.ndarray, np.ndarray]:
+    def relevance_and_entropy(self, decision: Decision) -> tuple[np.ndarray, np.ndarray]:
         """Each image's P(PLAX) + P(PSAX), and the entropy of its view in nats."""
-        views = softmax(self.view_logits.astype(float) / temperature)
+        views = decision.view_probabilities(self.view_logits, self.valve_views)
         return views[:, self.valve_views].sum(axis=1), -(views * np.log(views + np.finfo(float).tiny)).sum(axis=1)
 
     def total(self, values: np.ndarray) -> np.ndarray:
@@ -75,7 +80,7 @@ def image_weights(
     """
     least = np.asarray(decision.tau1 if tau1 is None else tau1)[..., None]
     most = np.asarray(decision.tau2 if tau2 is None else tau2)[..., None]
-    relevance, entropy = evidence.relevance_and_entropy(decision.view_temperature)
+    relevance, entropy = evidence.relevance_and_entropy(decision)
     usable = (relevance >= least) & (entropy <= most)  # equation 3
     match decision.pooling:
         case "simple":

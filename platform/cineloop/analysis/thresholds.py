@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from cineloop.analysis.calibration import brier_score, fit_temperature
+from cineloop.analysis.calibration import brier_score, fit_scaling
 from cineloop.analysis.metrics import NO_ANSWER, balanced_accuracy
 from cineloop.analysis.plateau import plateau_middle
 from cineloop.analysis.pooling import ANY_ENTROPY, Decision, Evidence, diagnose, study_probabilities
@@ -48,7 +48,7 @@ def calibrate_studies(evidence: Evidence, truth: np.ndarray, decision: Decision)
     probabilities = study_probabilities(evidence, decision.model_copy(update={"study_temperature": 1.0}))
     graded = diagnose(probabilities) != NO_ANSWER
     allowed = np.eye(probabilities.shape[1], dtype=bool)[truth[graded]]
-    temperature = fit_temperature(np.log(probabilities[graded] + np.finfo(float).tiny), allowed)
+    temperature, _ = fit_scaling(np.log(probabilities[graded] + np.finfo(float).tiny), allowed)
     return decision.model_copy(update={"study_temperature": temperature})
 
 

@@ -11,7 +11,6 @@ import torch
 from pydantic import BaseModel
 
 from cineloop.analysis.baselines import Baselines
-from cineloop.analysis.calibration import softmax
 from cineloop.analysis.metrics import NO_ANSWER
 from cineloop.analysis.pooling import Decision, Evidence, diagnose, image_weights, study_probabilities
 from cineloop.batches.precision import run_in_batches
@@ -27,16 +26,16 @@ from cineloop.sources.stills import to_still
 NO_USABLE_VIEW = "no image of the study is clearly PLAX or PSAX"
 
 
+def valve_views(views: Sequence[View]) -> np.ndarray:
+    return np.array([view in AORTIC_VALVE_VIEWS for view in views])
+
+
 class StenosisSpec(BaseModel, frozen=True):
     view: ViewSpec
     network: EncoderShape
     head_views: tuple[View, ...]  # of the multi-task head, which only helps in training
     baselines: Baselines
     decision: Decision = Decision()
-
-    @property
-    def valve_views(self) -> np.ndarray:
-        return np.array([view in AORTIC_VALVE_VIEWS for view in self.view.classes])
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ class StenosisModel(Model[StenosisSpec]):
     def evidence(self, outputs: np.ndarray, study: np.ndarray) -> Evidence:
         view_logits, rest = np.split(outputs, [len(self.spec.view.classes)], axis=1)
         diagnosis_logits, _, attention = heads(rest)
-        return Evidence(study, view_logits, self.spec.valve_views, diagnosis_logits, attention.sum(1))
+        return Evidence(study, view_logits, valve_views(self.spec.view.classes), diagnosis_logits, attention.sum(1))
 
     def read(self, scans: Sequence[Scan]) -> list[Reading]:
         stills = np.stack([to_still(scan.first_frame, self.origin.preprocessing.still_size) for scan in scans])
@@ -89,7 +88,7 @@ class StenosisModel(Model[StenosisSpec]):
         places = {key: place for place, key in enumerate(distinct)}
         outputs = np.stack([reading.outputs for reading in distinct.values()])
         evidence, decision = self.evidence(outputs, np.array([study for study, _ in distinct])), self.spec.decision
-        views = softmax(evidence.view_logits / decision.view_temperature)
+        views = decision.view_probabilities(evidence.view_logits, evidence.valve_views)
         weights, probabilities = image_weights(evidence, decision), study_probabilities(evidence, decision)
         findings = [self._finding(*pair) for pair in zip(diagnose(probabilities), probabilities, strict=True)]
         names, rows = [view.value for view in self.spec.view.classes], []

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from cineloop.analysis.calibration import softmax
 from cineloop.batches.precision import run_in_batches
 from cineloop.inference.model import Model
 from cineloop.labels import View
@@ -32,9 +33,12 @@ class ViewModel(Model[ViewSpec]):
     def classes(self) -> tuple[str, ...]:
         return tuple(view.value for view in self.spec.classes)
 
-    def probabilities(self, stills: np.ndarray) -> np.ndarray:
+    def logits(self, stills: np.ndarray) -> np.ndarray:
         """From uint8 (count, 112, 112) to (count, classes)."""
-        return run_in_batches(self.network, stills, self.device).softmax(1).cpu().numpy()
+        return run_in_batches(self.network, stills, self.device).cpu().numpy()
+
+    def probabilities(self, stills: np.ndarray) -> np.ndarray:
+        return softmax(self.logits(stills))
 
     def predict_scans(self, scans: Sequence[Scan]) -> list[dict[str, Any]]:
         """One row a scan, from its first frame."""

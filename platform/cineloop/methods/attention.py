@@ -47,6 +47,9 @@ class Studies:
 class Attention(Method[tuple[Tensor, ...]]):
     """A step sees a fixed-size bag of each study's images, so that its cost and shapes do not vary with the study."""
 
+    # On a few dozen studies, the plain score often keeps an early checkpoint for one lucky grade.
+    goal = "soft_balanced_accuracy"
+
     def __init__(self, multitask: MultiTask, studies: Studies, *, count: int, bag_size: int, guidance: float) -> None:
         super().__init__(multitask.network, multitask.worker)
         self.multitask, self.studies = multitask, studies

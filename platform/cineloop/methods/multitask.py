@@ -60,12 +60,16 @@ class MultiTask(Supervised):
         return multitask_loss(diagnosis, view, self.scheme.allowed[labels], self.scheme.weights[labels], self.gamma)
 
     def validate(self, network: nn.Module) -> dict[str, float]:
-        """By whole studies, as the model will be used."""
+        """By whole studies, as the model will be used. The soft score counts a study by its label's probability."""
         studies = self.studies
         mine = run_in_batches(lambda images: self.run(network, images), self.validation.pixels, self.worker.device)
         outputs = torch.zeros(len(studies.evidence.study), mine.shape[1], device=mine.device)
         outputs[self.validation.labels] = mine
         diagnosis, _, attention = heads(self.worker.total(outputs).cpu().numpy())
         evidence = replace(studies.evidence, diagnosis_logits=diagnosis, attention=attention.sum(1))
-        hits = diagnose(study_probabilities(evidence, studies.decision)) == studies.truth
-        return {"balanced_accuracy": float(hit_scores(hits, studies.truth))}
+        probabilities, truth = study_probabilities(evidence, studies.decision), studies.truth
+        of_label = np.nan_to_num(probabilities[np.arange(len(truth)), truth])
+        return {
+            "balanced_accuracy": float(hit_scores(diagnose(probabilities) == truth, truth)),
+            "soft_balanced_accuracy": float(hit_scores(of_label, truth)),
+        }

@@ -42,7 +42,7 @@ class DiagnosisBudget:
 
 
 def diagnosis_budget(stills: int, gpu: bool) -> DiagnosisBudget:
-    """By the stills of the diagnosed training studies: TMED-2 has 26,534. Only the first was tuned, on the phantom."""
-    if stills <= 10_000:
-        return DiagnosisBudget("small", 1_500, 32, 12, 6) if gpu else DiagnosisBudget("small", 600, 16, 6, 3)
+    """By the stills of the diagnosed training studies: TMED-2 has 26,534. Only `tiny` was tuned, on the phantom."""
+    if stills <= 5_000:
+        return DiagnosisBudget("small", 2_000, 32, 12, 6) if gpu else DiagnosisBudget("tiny", 1_500, 16, 6, 3)
     return DiagnosisBudget("wide", 15_000, 64, 12, 12) if gpu else DiagnosisBudget("small", 5_000, 32, 6, 8)

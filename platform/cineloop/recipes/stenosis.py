@@ -41,8 +41,8 @@ class DiagnosisSettings(PseudoLabelSettings, ClassifierSettings, frozen=True):
         description="How images make one diagnosis. By default the better of weighted and attention on validation.",
     )
     threshold_grid: Grid = Field("wide", description="Where τ1 and τ2 are searched, on validation.")
-    calibration: Literal["temperature", "none"] = Field(
-        "temperature", description="Of view and study probabilities, on validation."
+    calibration: Literal["platt", "none"] = Field(
+        "platt", description="Of view and study probabilities, on validation."
     )
 
 
@@ -73,6 +73,7 @@ PUBLISHED_DIAGNOSIS = {
 }
 
 RECIPES: dict[str, Settings] = {
-    "diagnosis": DiagnosisSettings(),
+    # Strong augmentation changes the valve's brightness and size, which are the signs of stenosis.
+    "diagnosis": DiagnosisSettings().changed({"augmentation": "shift"}),
     "diagnosis-paper": DiagnosisSettings().changed(PUBLISHED_DIAGNOSIS),
 }

@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 import torch
 
-from cineloop.analysis.pooling import Decision, Evidence, image_weights
+from cineloop.analysis.pooling import Evidence, image_weights
 from cineloop.analysis.thresholds import GRIDS
 from cineloop.batches.precision import place, run_in_batches
 from cineloop.batches.worker import Worker
-from cineloop.inference.stenosis import StenosisSpec
+from cineloop.inference.stenosis import StenosisSpec, valve_views
 from cineloop.labels import Severity, Split
 from cineloop.methods.attention import Attention, Studies
 from cineloop.methods.method import Method
@@ -25,8 +25,9 @@ from cineloop.tasks.stills import AUGMENTATIONS, check_batch, with_pseudo_labels
 from cineloop.tasks.view.labels import allowed_classes, labels_in
 
 
-def training_stills(selection: Selection) -> pl.DataFrame:
-    return selection.stills(Split.TRAIN).filter(pl.any_horizontal(pl.col("view", "diagnosis").is_not_null()))
+def labelled_stills(selection: Selection, split: Split) -> pl.DataFrame:
+    """Those with a view, a diagnosis or both."""
+    return selection.stills(split).filter(pl.any_horizontal(pl.col("view", "diagnosis").is_not_null()))
 
 
 def build(
@@ -39,11 +40,11 @@ def build(
 ) -> Method:
     check_batch(planned(settings.batch_size), "--batch-size", worker)
     place(viewer.eval(), worker.device)
-    stills = training_stills(selection)
+    stills = labelled_stills(selection, Split.TRAIN)
     pixels = torch.from_numpy(selection.dataset.pixels(stills["image"])).to(worker.device)
-    views = run_in_batches(viewer, pixels, worker.device).softmax(1)
-    relevance = views[:, torch.from_numpy(spec.valve_views)].sum(1)
-    labels, scheme = _label_pairs(stills.with_columns(relevance=relevance.cpu().numpy()), settings, spec, worker)
+    valve, view_logits = valve_views(spec.view.classes), run_in_batches(viewer, pixels, worker.device).cpu().numpy()
+    relevance = spec.decision.view_probabilities(view_logits, valve)[:, valve].sum(1)
+    labels, scheme = _label_pairs(stills.with_columns(relevance=relevance), settings, spec, worker)
     multitask = MultiTask(
         start.given_to(StudyNetwork(spec.network, len(spec.head_views))),
         worker,
@@ -61,7 +62,7 @@ def build(
         return with_pseudo_labels(multitask, settings, selection.dataset, pool, list(Severity))
     count, bag_size = planned(settings.studies_per_step), planned(settings.bag_size)
     check_batch(count, "--studies-per-step", worker)
-    studies = _studies(stills, relevance)
+    studies = _studies(stills, torch.tensor(relevance, dtype=torch.float32, device=worker.device))
     return Attention(multitask, studies, count=count, bag_size=bag_size, guidance=settings.guidance_weight)
 
 
@@ -114,10 +115,14 @@ def _validation(
     pixels = selection.dataset.pixels(diagnosed.stills["image"])
     view_logits = run_in_batches(viewer, pixels, worker.device).cpu().numpy()
     evidence = Evidence(
-        diagnosed.study, view_logits, spec.valve_views, np.zeros((len(pixels), SEVERITIES)), np.zeros(len(pixels))
+        diagnosed.study,
+        view_logits,
+        valve_views(spec.view.classes),
+        np.zeros((len(pixels), SEVERITIES)),
+        np.zeros(len(pixels)),
     )
     pooling = settings.pooling or ("attention" if settings.method == "attention" else "weighted")
-    decision = Decision(pooling=pooling, tau1=GRIDS[settings.threshold_grid][0].min())
+    decision = spec.decision.model_copy(update={"pooling": pooling, "tau1": GRIDS[settings.threshold_grid][0].min()})
     weighed = np.flatnonzero(image_weights(evidence, decision))
     mine = weighed[worker.shard(len(weighed))]
     images = Labelled(torch.from_numpy(pixels[mine]).to(worker.device), torch.from_numpy(mine).to(worker.device))

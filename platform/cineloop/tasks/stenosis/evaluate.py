@@ -31,7 +31,8 @@ def evaluate(model: StenosisModel, selection: Selection, splits: Sequence[Split]
         return stenosis_scores(*columns, baselines=model.spec.baselines)
 
     def cards() -> list[Card]:
-        weights, views = image_weights(evidence, decision), evidence.view_logits.argmax(1)
+        weights = image_weights(evidence, decision)
+        views = decision.view_probabilities(evidence.view_logits, evidence.valve_views).argmax(1)
         of_label = np.nan_to_num(probabilities[np.arange(len(truth)), truth])
         shown = np.lexsort((of_label, predicted == truth))[:MOST_CARDS].tolist()
         members = [np.flatnonzero(evidence.study == study) for study in shown]

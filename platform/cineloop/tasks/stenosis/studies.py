@@ -24,7 +24,9 @@ class Diagnosed:
 
     @classmethod
     def of(cls, selection: Selection, splits: Sequence[Split]) -> Self:
-        return cls(selection, selection.labelled(selection.stills(*splits), "diagnosis", splits))
+        """A picture that a study holds twice counts once, as it does in `predict`."""
+        stills = selection.labelled(selection.stills(*splits), "diagnosis", splits)
+        return cls(selection, stills.filter(pl.struct("study", "pixel_hash").is_first_distinct()))
 
     @cached_property
     def studies(self) -> pl.DataFrame:

@@ -6,23 +6,24 @@ from functools import partial
 import numpy as np
 
 from cineloop.analysis.baselines import Baselines
-from cineloop.analysis.calibration import fit_temperature
+from cineloop.analysis.calibration import fit_scaling
 from cineloop.analysis.pooling import Decision, Evidence, Pooling
 from cineloop.analysis.thresholds import best_decision, calibrate_studies, search_grid
 from cineloop.console import say
 from cineloop.errors import InputError
 from cineloop.inference.model import Seen, short_hashes
-from cineloop.inference.stenosis import StenosisModel, StenosisSpec
+from cineloop.inference.stenosis import StenosisModel, StenosisSpec, valve_views
 from cineloop.inference.view import ViewModel
-from cineloop.labels import AORTIC_VALVE_VIEWS, Split, View
+from cineloop.labels import Split, View
 from cineloop.recipes import view as view_recipes
 from cineloop.recipes.budget import diagnosis_budget
 from cineloop.recipes.stenosis import DiagnosisSettings
-from cineloop.tasks.loading import load_model
+from cineloop.tasks.loading import load_model, pinned
 from cineloop.tasks.selection import Selection
-from cineloop.tasks.start import inherit, load_start, pinned, plan_start, refuse_seen_validation
-from cineloop.tasks.stenosis.build import build, training_stills
+from cineloop.tasks.start import inherit, load_start, plan_start, refuse_seen_validation
+from cineloop.tasks.stenosis.build import build, labelled_stills
 from cineloop.tasks.stenosis.studies import Diagnosed, FewerLabels
+from cineloop.tasks.stills import stored_outputs
 from cineloop.tasks.trainer import Trainer
 from cineloop.tasks.view import train as view_task
 from cineloop.tasks.view.labels import allowed_classes, classes_of, labels_in
@@ -56,13 +57,15 @@ def train(settings: DiagnosisSettings, selection: Selection, trainer: Trainer) -
     else:
         view_settings = view_task.plan(_view_settings(settings), selection, trainer.placement.gpus > 0)
         view_model = view_task.train(view_settings, selection, trainer, stage="view")
-    start, stills = load_start(settings), training_stills(selection)
+        view_model.ready()
+    start, stills = load_start(settings), labelled_stills(selection, Split.TRAIN)
     training, validation = Diagnosed.of(selection, [Split.TRAIN]), Diagnosed.of(selection, [Split.VAL])
     spec = StenosisSpec(
         view=view_model.spec,
         network=start.shape,
         head_views=classes_of(labels_in(stills["view"].drop_nulls().unique())) or view_model.spec.classes,
         baselines=Baselines.fit(np.bincount(training.study), training.truth),
+        decision=Decision() if settings.calibration == "none" else calibrate_views(view_model, selection),
     )
     work = partial(build, settings, selection, spec, start, view_model.network.cpu())
     model = StenosisModel(spec)
@@ -70,28 +73,37 @@ def train(settings: DiagnosisSettings, selection: Selection, trainer: Trainer) -
     model.view_network.load_state_dict(view_model.network.state_dict())
 
     trained = selection.stills(Split.TRAIN) if settings.method == "fixmatch" else stills
-    model.seen = Seen(short_hashes(trained["pixel_hash"]), short_hashes(validation.stills["pixel_hash"]))
+    tuned = labelled_stills(selection, Split.VAL)
+    model.seen = Seen(short_hashes(trained["pixel_hash"]), short_hashes(tuned["pixel_hash"]))
     inherit(model, view_model.seen, view_model.origin.synthetic)
     inherit(model, start.seen, start.synthetic)
     model.ready()
-    decision = decide(settings, validation, validation.evidence(model), spec.view.classes)
+    decision = decide(settings, validation.evidence(model), validation.truth, spec.decision)
     say(f"Chosen on {len(validation.studies):,} validation studies: {decision.in_words()}.")
     return model.with_decision(decision)
 
 
-def decide(settings: DiagnosisSettings, validation: Diagnosed, evidence: Evidence, views: Sequence[View]) -> Decision:
-    """Calibrate the views, search the thresholds under each pooling, calibrate the studies, and keep the best."""
-    calibrates, truth, view_temperature = settings.calibration != "none", validation.truth, 1.0
-    labelled = validation.stills["view"].is_not_null()
-    if calibrates and labelled.any():
-        allowed = allowed_classes([View(label) for label in validation.stills["view"].drop_nulls()], views)
-        view_temperature = fit_temperature(evidence.view_logits[labelled.to_numpy()], allowed)
+def calibrate_views(view_model: ViewModel, selection: Selection) -> Decision:
+    """On the validation split's view labels, if it has any."""
+    stills, views = selection.stills(Split.VAL).drop_nulls("view"), view_model.spec.classes
+    if stills.is_empty():
+        return Decision()
+    logits = stored_outputs(view_model.logits, selection.dataset, stills["image"])
+    # Whichever views the model knows, a label that is not PLAX or PSAX rules those two out.
+    allowed, valve = allowed_classes([View(label) for label in stills["view"]], views), valve_views(views)
+    allowed[~allowed.any(1) & ~valve_views(stills["view"].to_list())] = ~valve
+    temperature, shift = fit_scaling(logits, allowed, valve)
+    return Decision(view_temperature=temperature, view_shift=shift)
+
+
+def decide(settings: DiagnosisSettings, evidence: Evidence, truth: np.ndarray, calibrated_views: Decision) -> Decision:
+    """Search the thresholds under each pooling, calibrate the studies, and keep the best."""
     trained: list[Pooling] = ["weighted", "attention"] if settings.method == "attention" else ["weighted"]
     decisions = []
     for pooling in [settings.pooling] if settings.pooling else trained:
-        decision = Decision(pooling=pooling, view_temperature=view_temperature)
-        decision = search_grid(evidence, truth, decision, "none" if pooling == "simple" else settings.threshold_grid)
-        decisions.append(calibrate_studies(evidence, truth, decision) if calibrates else decision)
+        grid = "none" if pooling == "simple" else settings.threshold_grid
+        decision = search_grid(evidence, truth, calibrated_views.model_copy(update={"pooling": pooling}), grid)
+        decisions.append(decision if settings.calibration == "none" else calibrate_studies(evidence, truth, decision))
     return best_decision(evidence, truth, decisions)
 
 
@@ -124,7 +136,7 @@ def _load_view_model(name: str) -> ViewModel:
 
 
 def _check_views(views: Sequence[View], whose: str) -> None:
-    if len({view in AORTIC_VALVE_VIEWS for view in views}) < 2:
+    if len(set(valve_views(views))) < 2:
         raise InputError(
             f"{whose} {', '.join(views) or 'no views'}, but grading stenosis means telling PLAX or PSAX from other "
             "views. Label some of each, or give a --view-model that knows them."
