@@ -1,6 +1,7 @@
 """Running the installed programs as a user would."""
 
 import json
+import socket
 import subprocess
 import sysconfig
 import time
@@ -22,3 +23,9 @@ def wait_until(condition, seconds=240):
         assert time.monotonic() < give_up, "timed out"
         time.sleep(0.05)
     return found
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
