@@ -20,7 +20,6 @@ RANDOM_TRIALS = 5  # before the sampler follows the scores
 KEEP_ONE_IN = 3  # of the trials at each rung
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
-warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 
 STATES: dict[TrialState, State] = {
     TrialState.RUNNING: "running",
@@ -102,7 +101,8 @@ class Study:
 
 def spread(space: Space, count: int) -> list[dict[str, Any]]:
     """The first points of a Sobol sequence. They cover the space evenly, and depend on no score."""
-    sampler, distributions = optuna.samplers.QMCSampler(), _distributions(space)
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        sampler, distributions = optuna.samplers.QMCSampler(), _distributions(space)
     study, unused = optuna.create_study(), optuna.trial.create_trial(value=0)
     return [sampler.sample_relative(study, unused, distributions) for _ in range(count)]
 

@@ -40,8 +40,10 @@ class _BackendConfig(BackendConfig):
 
 class _Trainer(DataParallelTrainer):
     def _create_default_callbacks(self) -> list[Any]:
-        # The cleaner stalls for 12 s without a dashboard, and a private Ray ends with the command anyway.
-        unwanted = () if cluster_is_configured() else ("PlacementGroupCleanerCallback",)
+        unwanted = ["DatasetsCallback"]  # workers read their own shards, and it starts a process for Ray Data
+        if not cluster_is_configured():
+            # The cleaner stalls for 12 s without a dashboard, and a private Ray ends with the command anyway.
+            unwanted.append("PlacementGroupCleanerCallback")
         return [each for each in super()._create_default_callbacks() if type(each).__name__ not in unwanted]
 
 

@@ -17,6 +17,8 @@ from ray.tune.search import Searcher
 from cineloop.errors import CineloopError
 from cineloop.home import home
 
+QUIET = {"TUNE_DISABLE_SIGINT_HANDLER": "1", "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_AIR_NEW_OUTPUT": "0"}
+
 Report = Callable[[Mapping[str, float], int], None]
 Work = Callable[[Any, Report], Any]  # from a ticket to its result, on an actor
 
@@ -51,8 +53,7 @@ def run_trials(work: Work, trials: Trials, slots: Slots) -> None:
     variables = {"CINELOOP_HOME": str(home()), "MLFLOW_TRACKING_URI": os.environ.get("MLFLOW_TRACKING_URI")}
     actor = tune.with_parameters(_Actor, work=work, variables={k: v for k, v in variables.items() if v})
     searcher = _Searcher(trials, slots.count)
-    quiet = {"TUNE_DISABLE_SIGINT_HANDLER": "1", "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1"}
-    with patch.dict(os.environ, quiet, TUNE_MAX_PENDING_TRIALS_PG=str(slots.count)), TemporaryDirectory() as folder:
+    with patch.dict(os.environ, QUIET, TUNE_MAX_PENDING_TRIALS_PG=str(slots.count)), TemporaryDirectory() as folder:
         try:
             tune.Tuner(
                 tune.with_resources(actor, resources),

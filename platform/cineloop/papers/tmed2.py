@@ -121,7 +121,8 @@ def _strategies(cell: Cell, model: StenosisModel, viewers: dict[str, ViewModel])
         paired = StenosisModel(model.spec.model_copy(update={"view": viewer.spec}))
         paired.network, paired.view_network = model.network, viewer.network
         paired.ready()
-        searched = diagnosis.decide(weighted, validation, validation.evidence(paired), viewer.spec.classes)
+        views = Decision() if weighted.calibration == "none" else diagnosis.calibrate_views(viewer, cell.selection)
+        searched = diagnosis.decide(weighted, validation.evidence(paired), validation.truth, views)
         decisions = {f"{method}/plain": Decision(pooling="weighted"), f"{method}/thresholds": searched}
         if method == "supervised":
             decisions |= {"simple": Decision(pooling="simple"), "own": model.spec.decision}

@@ -52,7 +52,8 @@ def draw_curves(axes: Axes, curves: Sequence[Curve]) -> None:
             axes.plot(sizes, fitted, "--", color=colour, linewidth=1)
             axes.fill_between(sizes, low, high, color=colour, alpha=0.12, linewidth=0)
     ticks = sorted({size for curve in curves for size in curve.by_size()})
-    axes.set_xscale("log", subs=[])
+    axes.set_xscale("log")
+    axes.minorticks_off()
     axes.set_xticks(ticks, map(str, ticks))
     axes.grid(alpha=0.3)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from cineloop.analysis.trials import Range, Space, Trial, in_words
 from cineloop.report.findings import Table
@@ -14,6 +14,7 @@ SIZE = (4.7, 3.4)
 COLOURS = {"complete": "tab:blue", "stopped": "darkgrey"}
 MANY = 100  # trials, beyond which their dots are drawn small
 PANELS_A_ROW = 3
+SHADED_SPAN = 0.25  # below the best score, so that hopeless corners do not flatten the map
 
 
 def history_figure(trials: Sequence[Trial], label: str) -> Figure:
@@ -64,10 +65,10 @@ def slices_figure(trials: Sequence[Trial], space: Space, chosen: Trial, label: s
         _dots(axes, trials, [shown(trial.params[name]) for trial in trials])
         axes.scatter([shown(chosen.params[name])], [chosen.score or 0], 120, "tab:red", "*", label="chosen")
         if isinstance(values, Range) and values.log:
-            axes.set_xscale("log", subs=[])
+            axes.set_xscale("log")
+            axes.minorticks_off()
             axes.set_xticks(np.geomspace(values.low, values.high, 4))
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.2g}"))
-            axes.xaxis.set_minor_formatter(NullFormatter())
         axes.set_xlabel(name)
     figure.supylabel(label, fontsize="medium")
     figure.axes[0].legend(fontsize="small")
@@ -83,7 +84,8 @@ def map_figure(trials: Sequence[Trial], chosen: Trial, earlier: Mapping[str, flo
     scores = NearestNDInterpolator(places, [trial.score for trial in trials], rescale=True)(tau1, tau2)
     figure = Figure(figsize=(2 * SIZE[0], 4.4), layout="constrained")
     axes = figure.subplots()
-    figure.colorbar(axes.pcolormesh(tau1, tau2, scores), label="Balanced accuracy on validation")
+    shades = axes.pcolormesh(tau1, tau2, scores, vmin=max(scores.min(), scores.max() - SHADED_SPAN))
+    figure.colorbar(shades, label="Balanced accuracy on validation", extend="min")
     marked = {"edgecolors": "black", "clip_on": False}
     axes.scatter(earlier["tau1"], earlier["tau2"], 70, "white", label="earlier", **marked)  # type: ignore[arg-type]
     axes.scatter(chosen.params["tau1"], chosen.params["tau2"], 220, "tab:red", "*", label="chosen", **marked)  # type: ignore[arg-type]

@@ -19,7 +19,7 @@ from cineloop.labels import Split
 from cineloop.recipes.catalog import RECIPES, settings_for
 from cineloop.recipes.settings import Settings, planned
 from cineloop.report.learning_curve import Curve, curve_tables, learning_curve_figure
-from cineloop.report.sweep import history_figure, trial_table
+from cineloop.report.sweep import trial_table
 from cineloop.sweeps.request import Outcome, Request
 from cineloop.sweeps.training import TrainingTrials, has_gpus, in_actor, room_for
 from cineloop.tasks import task
@@ -102,10 +102,7 @@ def run(request: Request, selection: Selection, run: Run) -> Outcome:
         seconds,
         {"method": max(means, key=means.__getitem__)},
         _findings(request, selection, fixed["fixmatch"], forecasts),
-        {
-            "learning_curve": learning_curve_figure(curves, f"Balanced accuracy, {LABELS[kind]}"),
-            "history": history_figure(trials, "Balanced accuracy"),
-        },
+        {"learning_curve": learning_curve_figure(curves, f"Balanced accuracy, {LABELS[kind]}")},
         [*curve_tables(curves), trial_table(trials)],
         forecasts=forecasts,
     )

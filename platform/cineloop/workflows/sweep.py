@@ -53,7 +53,7 @@ class Swept(Result, frozen=True):
 
 
 def default_settings(flags: list[str]) -> BaseModel:
-    if any(word.endswith("-thresholds") for word in flags[:1]):
+    if {"view-thresholds", "bubble-thresholds"} & set(flags):
         fields: dict[str, Any] = {n: (f.annotation, f) for n, f in Settings.model_fields.items() if n in SETTINGS}
         return create_model("ThresholdSettings", **fields)()
     named = dict(pairwise(part for word in flags for part in word.split("=", 1))).get("--recipe", "")

@@ -1,0 +1,139 @@
+"""What batches and early stopping buy, each against the plain way in the same run.
+
+python benchmarks/sweeps.py thresholds
+python benchmarks/sweeps.py gamma DATASET --view-model MODEL
+"""
+
+import argparse
+import statistics
+import time
+import uuid
+from functools import partial
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+import cineloop
+from cineloop.analysis.pooling import Decision, Evidence
+from cineloop.analysis.thresholds import hit_scores
+from cineloop.cluster.placement import in_this_process
+from cineloop.cluster.session import connect
+from cineloop.cluster.study import Study, spread
+from cineloop.dataset.reader import Dataset
+from cineloop.dataset.storage import Store
+from cineloop.recipes.catalog import settings_for
+from cineloop.sweeps import gamma, view_thresholds
+from cineloop.sweeps.scorers import view_hits
+from cineloop.sweeps.space import space_of
+from cineloop.sweeps.thresholds import CANDIDATES, Scored, score_candidates
+from cineloop.sweeps.training import SCORE
+from cineloop.tasks import task
+from cineloop.tasks.job import Job
+from cineloop.tasks.selection import Selection
+from cineloop.tasks.trainer import Trainer
+from cineloop.tracking.run import Run
+
+STUDIES, IMAGES = 119, 72  # TMED-2's validation split
+ONE_BY_ONE = 300
+
+
+def drawn_predictions(seed: int) -> tuple[Evidence, np.ndarray]:
+    """One image in six shows the valve and tells the grade. The others mislead, and some pass for PLAX or PSAX."""
+    rng = np.random.default_rng(seed)
+    truth, study = rng.integers(3, size=STUDIES), np.repeat(np.arange(STUDIES), IMAGES)
+    valve = rng.random(len(study)) < 1 / 6
+    view = np.where(valve, rng.integers(2, size=len(study)), rng.integers(2, 5, size=len(study)))
+    views = np.eye(5)[view] * np.where(valve, 3.5, 1.0)[:, None] + 1.3 * rng.normal(size=(len(study), 5))
+    told = np.where(valve, truth[study], rng.integers(3, size=STUDIES)[study])
+    diagnoses = np.eye(3)[told] * np.where(valve, 1.0, 3.0)[:, None] + 1.5 * rng.normal(size=(len(study), 3))
+    return Evidence(study, views, np.arange(5) < 2, diagnoses, np.zeros(len(study))), truth
+
+
+def one_trial_a_candidate(hits: partial, truth: np.ndarray) -> float:
+    """Candidates a second on plain Tune with actors reused. It is spared its actors' start, the journal and MLflow."""
+    import optuna
+    from ray import tune
+    from ray.tune.search.optuna import OptunaSearch
+
+    def trial(candidate: dict, hits: partial) -> dict:
+        return {"score": float(hit_scores(hits([candidate]), truth)[0]), "ended": time.time()}
+
+    search = OptunaSearch(metric="score", mode="max", sampler=optuna.samplers.RandomSampler(0))
+    with TemporaryDirectory() as folder:
+        results = tune.Tuner(
+            tune.with_parameters(trial, hits=hits),
+            param_space={name: tune.uniform(each.low, each.high) for name, each in view_thresholds.SPACE.items()},
+            tune_config=tune.TuneConfig(search_alg=search, num_samples=ONE_BY_ONE, reuse_actors=True),
+            run_config=tune.RunConfig(storage_path=folder, verbose=0),
+        ).fit()
+        ends = sorted(result.metrics["ended"] for result in results)[ONE_BY_ONE // 3 :]
+    return (len(ends) - 1) / (ends[-1] - ends[0])
+
+
+def thresholds() -> None:
+    space, rates = view_thresholds.SPACE, []
+    axes = [np.linspace(each.low, each.high, 100) for each in space.values()]
+    grid = [dict(zip(space, point, strict=True)) for point in np.stack(np.meshgrid(*axes), -1).reshape(-1, 2)]
+    with connect():
+        for seed in range(3):
+            evidence, truth = drawn_predictions(seed)
+            hits, run = partial(view_hits, evidence, truth, Decision()), Run.start("benchmark", {}, {})
+            started = time.perf_counter()
+            study = Study(uuid.uuid4().hex, space)
+            score_candidates(study, run, spread(space, CANDIDATES), hits, partial(hit_scores, truth=truth), actors=1)
+            ours = CANDIDATES / (time.perf_counter() - started)
+            run.end("FINISHED")
+            rates.append(ours)
+            scored = Scored(study.trials())
+            scores = hit_scores(scored.hits, truth)
+            print(
+                f"case {seed}: {ours:.0f} candidates a second; best {scores.max():.4f}, chosen "
+                f"{scores[scored.landscape.middle(scores)]:.4f}, best of a 100 x 100 grid "
+                f"{hit_scores(hits(grid), truth).max():.4f}",
+                flush=True,
+            )
+        plain = one_trial_a_candidate(hits, truth)
+    print(f"one trial a candidate: {plain:.1f} a second; batches are {statistics.median(rates) / plain:.1f} times that")
+
+
+def early_stopping(data: str, flags: dict) -> None:
+    selection = Selection(Dataset.open(data))
+
+    def best_validation(value: float, seed: int) -> float:
+        settings = settings_for("diagnosis", changes=flags | {"gamma": value, "seed": seed})
+        job = Job.of("diagnosis", task("stenosis", "train").plan(settings, selection, False), selection.dataset, "grid")
+        seen = []
+        with TemporaryDirectory() as folder:
+            job.train(Trainer(in_this_process(), Store(folder), lambda metrics, _: seen.append(metrics.get(SCORE, 0))))
+        return max(seen)
+
+    values = space_of({"gamma": gamma.GAMMA}, settings_for("diagnosis"))["gamma"]
+    grid = {value: best_validation(value, 0) for value in np.geomspace(values.low, values.high, gamma.TRIALS).tolist()}
+    best = max(grid, key=grid.__getitem__)
+    noise = statistics.stdev([grid[best], *(best_validation(best, seed) for seed in (1, 2, 3))])
+    print("grid:", ", ".join(f"{value:.2g}: {score:.3f}" for value, score in grid.items()))
+    print(f"its best is {grid[best]:.3f}, and that γ varies by {noise:.3f} (SD) over four seeds", flush=True)
+
+    swept = cineloop.sweep("gamma", data=data, name="benchmark", **flags)
+    trials = Study(f"gamma {swept.run_id}", {}).trials()
+    share = sum(max(trial.curve) for trial in trials) / (len(grid) * flags["steps"])
+    found = max(trial.score for trial in trials if trial.state == "complete")
+    print(f"ASHA: {found:.3f} at γ {swept.best['gamma']:.2g}, in {share:.0%} of the grid's steps")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("which", choices=["thresholds", "gamma"])
+    parser.add_argument("dataset", nargs="?")
+    parser.add_argument("--view-model")
+    parser.add_argument("--network", default="tiny")
+    parser.add_argument("--steps", type=int, default=600)
+    options = parser.parse_args()
+    if options.which == "thresholds":
+        thresholds()
+    else:
+        early_stopping(options.dataset, {name: getattr(options, name) for name in ("view_model", "network", "steps")})
+
+
+if __name__ == "__main__":
+    main()
