@@ -40,7 +40,7 @@ def our_step(stills: np.ndarray, labels: np.ndarray, budget: Budget, worker: Wor
         validation=labelled,
         scheme=LabelScheme(torch.eye(2, device=device).bool(), torch.ones(2), torch.ones(2, device=device)),
         batch_size=budget.labelled,
-        augment=augment.flip if paper else augment.strong,
+        augment=augment.flip if paper else augment.narrowed,
     )
     method = FixMatch(
         supervised,
@@ -48,10 +48,11 @@ def our_step(stills: np.ndarray, labels: np.ndarray, budget: Budget, worker: Wor
         classes=("A2C", "A4C"),
         batch_size=budget.unlabelled,
         weak=augment.flip if paper else augment.shift,
-        strong=randaugment if paper else augment.strong,
+        strong=randaugment if paper else augment.narrowed,
         threshold=0.95,
         weight=1.0,
         teacher="same-pass" if paper else "average",
+        quotas=None if paper else torch.full((2,), 0.45, device=device),
     )
     schedule = Schedule(steps=budget.steps, optimizer="sgd" if paper else "adamw", learning_rate=1e-3)
     return Step(method, State(method.network, schedule, worker), schedule)

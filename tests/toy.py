@@ -36,7 +36,7 @@ def supervised(worker):
     )
 
 
-def fixmatch(worker, threshold=0.6, teacher="average"):
+def fixmatch(worker, threshold=0.6, teacher="average", quotas=None):
     pixels = labelled(40, 2).pixels.numpy()
     return FixMatch(
         supervised(worker),
@@ -48,4 +48,5 @@ def fixmatch(worker, threshold=0.6, teacher="average"):
         threshold=threshold,
         weight=0.7,
         teacher=teacher,
+        quotas=quotas,
     )

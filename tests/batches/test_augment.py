@@ -44,7 +44,7 @@ def test_each_operation_matches_pillow(name):
     assert np.quantile(difference, 0.99) <= 1.5  # Pillow rounds at each stage
 
 
-@pytest.mark.parametrize("view", [augment.shift, augment.strong, randaugment])
+@pytest.mark.parametrize("view", [augment.shift, augment.strong, augment.narrowed, randaugment])
 def test_each_image_has_its_own_draws(view):
     torch.manual_seed(0)
     images = IMAGE.repeat(16, 1, 1, 1)

@@ -10,7 +10,7 @@ from scipy.special import softmax
 from torch.nn import functional as F
 
 from cineloop.batches.worker import Worker
-from cineloop.methods.fixmatch import pseudo_label_loss
+from cineloop.methods.fixmatch import pseudo_label_loss, within_quota
 from cineloop.methods.supervised import super_class_loss
 from tests import toy
 
@@ -44,6 +44,11 @@ def test_pseudo_labels_count_only_when_confident_but_divide_by_the_whole_batch()
     assert loss.item() == pytest.approx(-(math.log(0.5) + math.log(0.25) + math.log(0.8)) / 4)
     assert rates.tolist() == [0.25, 0.5]
     assert weak.grad is None
+
+
+def test_a_quota_keeps_each_classs_surest_guesses():
+    logits = torch.tensor([[3.0, 0], [90, 0], [0, 1], [1, 0], [80, 0], [0, 2], [2, 0], [4, 0]])
+    assert within_quota(logits, torch.tensor([0.25, 0.5])).tolist() == [0, 1, 1, 0, 1, 1, 0, 0]
 
 
 @pytest.mark.parametrize("teacher", ["average", "same-pass"])

@@ -20,7 +20,10 @@ def update(worker):
     torch.manual_seed(0)
     whole = toy.fixmatch(Worker())
     batches = iter([whole.draw() for _ in range(3)])
-    method, schedule = toy.fixmatch(worker, threshold=0.5), Schedule(steps=3, weight_decay=1e-3)
+    method, schedule = (
+        toy.fixmatch(worker, threshold=0.5, quotas=torch.tensor([0.3, 0.3])),
+        Schedule(steps=3, weight_decay=1e-3),
+    )
     method.draw = lambda: tuple(part[worker.shard(len(part))] for part in next(batches))
     state = State(method.network, schedule, worker)
     state.network.eval()

@@ -77,3 +77,13 @@ def strong(images: Tensor, size: int) -> Tensor:
     """Another probe position, depth and gain, and a part lost in shadow."""
     moved = warp(images, random_affine(images, degrees=20, zoom=1.3, stretch=1.15, shift=0.12), size)
     return cutout(tone(moved), uniform(images, 0.1, 0.4), fill=0)
+
+
+def narrowed(images: Tensor, size: int) -> Tensor:
+    """Another probe position, depth and gain, seen through a sector that cuts off part of the heart.
+
+    Real scans often leave out a chamber, so a view must be told from what is left. The cut is the outline of the
+    next image in the batch, which has had its own draws.
+    """
+    moved = tone(warp(images, random_affine(images, degrees=20, zoom=1.3, stretch=1.15, shift=0.12), size))
+    return moved * (moved.roll(1, 0) * 50).clamp_(max=1)

@@ -27,5 +27,13 @@ class Worker:
             torch.distributed.all_reduce(values)
         return values
 
+    def gathered(self, rows: Tensor, total: int) -> Tensor:
+        """All workers' shards of `total` rows, in order. Every worker must call it."""
+        if self.count == 1:
+            return rows
+        whole = rows.new_zeros(total, *rows.shape[1:])
+        whole[self.shard(total)] = rows
+        return self.total(whole)
+
     def mean(self, values: Tensor) -> Tensor:
         return self.total(values).div_(self.count) if self.count > 1 else values

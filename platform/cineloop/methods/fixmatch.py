@@ -18,10 +18,24 @@ from cineloop.methods.supervised import Supervised
 Teacher = Literal["average", "same-pass"]
 
 
-def pseudo_label_loss(weak_logits: Tensor, strong_logits: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
+def within_quota(logits: Tensor, quotas: Tensor) -> Tensor:
+    """Which guesses are among their class's surest, given the share of the batch that each class may take.
+
+    Left alone, one class's guesses creep over its neighbours', or over an uncurated pool's look-alikes, and each
+    mistake is then learned as a label. A quota only withholds guesses: it never changes one.
+    """
+    top, classes = logits.topk(2)
+    margin, guess = top[:, 0] - top[:, 1], classes[:, 0]
+    surer = ((guess[:, None] == guess) & (margin[:, None] < margin)).sum(1)
+    return surer < quotas[guess] * len(guess)
+
+
+def pseudo_label_loss(
+    weak_logits: Tensor, strong_logits: Tensor, threshold: float, admitted: Tensor | bool = True
+) -> tuple[Tensor, Tensor]:
     """The loss, and the share of the batch that was given each class, (classes,)."""
     confidence, guess = weak_logits.detach().softmax(1).max(1)
-    confident = (confidence >= threshold).float()
+    confident = ((confidence >= threshold) & admitted).float()
     loss = (confident * F.cross_entropy(strong_logits, guess, reduction="none")).mean()
     return loss, weak_logits.new_zeros(weak_logits.shape[1]).index_add_(0, guess, confident) / len(guess)
 
@@ -39,10 +53,13 @@ class FixMatch(Method[tuple[Tensor, ...]]):
         threshold: float,
         weight: float,
         teacher: Teacher,
+        quotas: Tensor | None = None,
     ) -> None:
         super().__init__(supervised.network, supervised.worker)
         self.supervised, self.pool, self.classes, self.batch_size = supervised, pool, classes, batch_size
         self.weak, self.strong, self.threshold, self.weight, self.teacher = weak, strong, threshold, weight, teacher
+        self.quotas = quotas
+        self.static_shapes = quotas is None or self.worker.count == 1  # ranking over workers sends a message mid-step
 
     def advance(self, step: int, steps: int) -> None:
         self.pool.advance(step, steps)
@@ -63,13 +80,20 @@ class FixMatch(Method[tuple[Tensor, ...]]):
             logits = self.run(self.network, torch.cat([images, strong]))
         labelled = self.supervised.labelled_loss(logits[: len(images)], labels)
         guessed = slice(len(self.classes))  # a multi-task network's other heads follow these columns
-        unlabelled, rates = pseudo_label_loss(weak_logits[:, guessed], logits[len(images) :, guessed], self.threshold)
+        guesses, learners = weak_logits[:, guessed].detach(), logits[len(images) :, guessed]
+        unlabelled, rates = pseudo_label_loss(guesses, learners, self.threshold, self._admitted(guesses))
         return labelled + self.weight * unlabelled, {
             "labelled_loss": labelled,
             "unlabelled_loss": unlabelled,
             "pseudo_label_rate": rates.sum(),
             **{f"pseudo_label_rate/{name}": rate for name, rate in zip(self.classes, rates, strict=True)},
         }
+
+    def _admitted(self, weak_logits: Tensor) -> Tensor | bool:
+        if self.quotas is None:
+            return True
+        whole_batch = self.worker.gathered(weak_logits, self.batch_size)
+        return within_quota(whole_batch, self.quotas)[self.worker.shard(self.batch_size)]
 
     def validate(self, network: nn.Module) -> dict[str, float]:
         return self.supervised.validate(network)

@@ -10,7 +10,7 @@ from cineloop.networks.shapes import ResNetShape
 
 PIXEL_MEAN, PIXEL_STD = 0.059, 0.138  # of TMED-2
 LEAK = 0.1
-BLACK = 2 / 255
+BLACK = 4 / 255
 
 
 class ResNet(nn.Module):
@@ -19,11 +19,9 @@ class ResNet(nn.Module):
     def __init__(self, shape: ResNetShape) -> None:
         super().__init__()
         self.input_size, self.channels = shape.input_size, shape.widths[-1]
-        self.adds_local_contrast = shape.local_contrast
+        self.sees_local_contrast = shape.local_contrast
         kernel = 3 if shape.stem_stride == 1 else shape.stem_stride + 2
-        self.stem = nn.Conv2d(
-            1 + shape.local_contrast, shape.stem_width, kernel, shape.stem_stride, padding=1, bias=False
-        )
+        self.stem = nn.Conv2d(1, shape.stem_width, kernel, shape.stem_stride, padding=1, bias=False)
         self.blocks = nn.Sequential()
         for stage, (inputs, outputs) in enumerate(pairwise((shape.stem_width, *shape.widths))):
             self.blocks.append(_Block(inputs, outputs, 2 if stage else 1, shape))
@@ -36,19 +34,19 @@ class ResNet(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if images.shape[-1] != self.input_size:
             images = F.adaptive_avg_pool2d(images, self.input_size)
-        if self.adds_local_contrast:
-            inputs = torch.stack([images[:, 0], local_contrast(images)[:, 0]], dim=-1).permute(0, 3, 1, 2)
-        else:
-            inputs = (images - PIXEL_MEAN) / PIXEL_STD
+        inputs = local_contrast(images) if self.sees_local_contrast else (images - PIXEL_MEAN) / PIXEL_STD
         return self.last(self.blocks(self.stem(inputs)))
 
 
 def local_contrast(images: Tensor) -> Tensor:
-    """Each pixel against the mean of the scan around it, scaled to unit variance, and zero where the image is black.
+    """Each pixel against the mean of the scan around it, scaled to unit variance, and zero outside the scan.
 
     Haze, gain and the sector's edge dwarf the walls in raw pixels. A small network learns far sooner without them.
     """
-    size, in_scan = images.shape[-1], (images / BLACK).clamp_(max=1)
+    size, lit = images.shape[-1], (images / BLACK).clamp_(max=1)
+    to_the_left = lit.cumsum(-1)
+    # A black cavity is in the scan too: it has something lit on both sides.
+    in_scan = torch.minimum(to_the_left, to_the_left[..., -1:] - to_the_left + lit).clamp_(0, 1)
     around = F.avg_pool2d(F.avg_pool2d(torch.cat([images, in_scan], dim=1), max(1, size // 14)), 3, 1, 1)
     contrast = (images - F.interpolate(around[:, :1] / (around[:, 1:] + 1e-4), size, mode="bilinear")) * in_scan
     variance = contrast.square().sum((2, 3), keepdim=True) / (in_scan.sum((2, 3), keepdim=True) + 1)

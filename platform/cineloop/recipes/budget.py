@@ -15,7 +15,7 @@ class Budget:
 
 # By the most training stills that each is for. Only the first CPU row has been tuned, on CAMUS.
 ON_A_CPU = {
-    5_000: Budget("tiny", 2_000, 8, 32),
+    5_000: Budget("slim", 2_000, 16, 32),
     50_000: Budget("small", 4_000, 16, 48),
     None: Budget("small", 20_000, 32, 96),
 }

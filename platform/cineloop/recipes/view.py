@@ -8,7 +8,7 @@ from cineloop.labels import View
 from cineloop.networks.shapes import ShapeName
 from cineloop.recipes.settings import CHOSEN, Settings
 
-AugmentationName = Literal["none", "flip", "shift", "strong", "randaugment"]
+AugmentationName = Literal["none", "flip", "shift", "strong", "narrowed", "randaugment"]
 
 
 class ClassifierSettings(Settings, frozen=True):
@@ -23,7 +23,7 @@ class ClassifierSettings(Settings, frozen=True):
 
 class PseudoLabelSettings(Settings, frozen=True):
     unlabeled_batch_size: int | None = Field(None, ge=1, description=f"Pool images a step, over all workers. {CHOSEN}")
-    threshold: float = Field(0.8, ge=0, le=1, description="The confidence at which a guess becomes a label.")
+    threshold: float = Field(0.9, ge=0, le=1, description="The confidence at which a guess becomes a label.")
     unlabeled_weight: float = Field(1.0, ge=0, description="λ, the weight of the unlabelled loss.")
     weak_augmentation: AugmentationName = Field("shift", description="Of the view that is guessed from.")
     strong_augmentation: AugmentationName = Field("strong", description="Of the view that learns from the guess.")
@@ -45,7 +45,12 @@ class ViewSettings(ClassifierSettings, frozen=True):
 
 
 class FixMatchSettings(PseudoLabelSettings, ViewSettings, frozen=True):
-    pass
+    quota: float = Field(
+        0.9,
+        ge=0,
+        description="A class gets at most this times its share of the labels as its share of a batch's guesses, the "
+        "surest first. 0 sets no limit.",
+    )
 
 
 PUBLISHED_VIEW = {
@@ -61,6 +66,7 @@ PUBLISHED_FIXMATCH = {
     "batch_size": 50,
     "unlabeled_batch_size": 100,
     "threshold": 0.95,
+    "quota": 0,
     "optimizer": "sgd",
     "learning_rate": 0.01,
     "decay": "fixmatch",
@@ -77,9 +83,11 @@ PUBLISHED_SUPERVISED = {
     "weight_decay": 0.02,
 }
 
+TUNED = {"augmentation": "narrowed", "learning_rate": 0.01, "weight_decay": 0.2}
+
 RECIPES: dict[str, Settings] = {
-    "fixmatch": FixMatchSettings(),
+    "fixmatch": FixMatchSettings().changed(TUNED | {"strong_augmentation": "narrowed"}),
     "fixmatch-paper": FixMatchSettings().changed(PUBLISHED_VIEW | PUBLISHED_FIXMATCH),
-    "supervised": ViewSettings(),
+    "supervised": ViewSettings().changed(TUNED),
     "supervised-paper": ViewSettings().changed(PUBLISHED_VIEW | PUBLISHED_SUPERVISED),
 }

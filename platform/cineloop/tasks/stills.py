@@ -23,6 +23,7 @@ AUGMENTATIONS: Mapping[str, augment.Augmentation] = {
     "flip": augment.flip,
     "shift": augment.shift,
     "strong": augment.strong,
+    "narrowed": augment.narrowed,
     "randaugment": randaugment,
 }
 POOL_SHARE_OF_MEMORY = 0.25
@@ -58,7 +59,12 @@ def load_pool(dataset: Dataset, images: pl.Series, worker: Worker, gigabytes: fl
 
 
 def with_pseudo_labels(
-    supervised: Supervised, settings: PseudoLabelSettings, dataset: Dataset, pool: pl.Series, classes: Sequence[str]
+    supervised: Supervised,
+    settings: PseudoLabelSettings,
+    dataset: Dataset,
+    pool: pl.Series,
+    classes: Sequence[str],
+    quotas: torch.Tensor | None = None,
 ) -> FixMatch:
     batch_size = planned(settings.unlabeled_batch_size)
     check_batch(batch_size, "--unlabeled-batch-size", supervised.worker)
@@ -72,6 +78,7 @@ def with_pseudo_labels(
         threshold=settings.threshold,
         weight=settings.unlabeled_weight,
         teacher=settings.teacher,
+        quotas=quotas,
     )
 
 

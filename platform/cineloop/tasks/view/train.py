@@ -79,7 +79,10 @@ def build(settings: ViewSettings, selection: Selection, spec: ViewSpec, start: S
     if not isinstance(settings, FixMatchSettings):
         return supervised
     pool = selection.stills(Split.TRAIN)["image"]
-    return with_pseudo_labels(supervised, settings, selection.dataset, pool, spec.classes)
+    # A super-class label counts for each of its members, so these shares are upper bounds.
+    shares = supervised.scheme.allowed[supervised.train.labels].float().mean(0)
+    quotas = settings.quota * shares if settings.quota else None
+    return with_pseudo_labels(supervised, settings, selection.dataset, pool, spec.classes, quotas)
 
 
 def _labelled(selection: Selection, split: Split) -> pl.DataFrame:
