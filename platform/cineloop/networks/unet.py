@@ -34,7 +34,9 @@ def build_unet(shape: UNetShape, structures: int) -> nn.Module:
     from monai.networks.nets import DynUNet  # slow to import
 
     strides = [1] + [2] * (len(shape.widths) - 1)
-    return DynUNet(2, 1, structures + 1, [3] * len(strides), strides, strides[1:], filters=shape.widths)
+    network = DynUNet(2, 1, structures + 1, [3] * len(strides), strides, strides[1:], filters=shape.widths)
+    # Its whole forward pass. It also lists each block under a second name, which safetensors refuses.
+    return nn.Sequential(network.skip_layers, network.output_block)
 
 
 class UNet(nn.Module):
