@@ -93,7 +93,8 @@ def cycles_since_filling(measurement: Measurement, grader: Grader) -> np.ndarray
     cloud = measurement.lv_filling >= grader.cloud_threshold
     if len(full) < FEWEST_FRAMES:
         return NonDiagnostic.TOO_FEW_CYCLES
-    if (cloud & ~np.logical_or.accumulate(full)).any() and measurement.lv_filling.max() > 2 * grader.cloud_threshold:
+    arrived = np.logical_or.accumulate(measurement.right_filling >= FIRST_CONTRAST)
+    if (cloud & ~arrived).any() and measurement.lv_filling.max() > 2 * grader.cloud_threshold:
         return NonDiagnostic.LEFT_FILLS_FIRST
     if not full.any():
         return NonDiagnostic.NO_CONTRAST if followed.mean() >= LEAST_FOLLOWED else NonDiagnostic.LV_LOST
