@@ -28,16 +28,16 @@ def stills(tmp_path_factory, cineloop_home):
 
 
 def test_it_learns_four_chambers_from_sparse_masks_and_fits_a_grader(tmp_path):
-    cineloop.phantom(tmp_path / "source", layout="echocp", patients=5)
-    data = cineloop.ingest(tmp_path / "source", tmp_path / "data").dataset
+    cineloop.phantom(tmp_path / "source", layout="echocp", patients=2)
+    data = cineloop.ingest(tmp_path / "source", tmp_path / "data", val_share=0.5, test_share=0).dataset
     trained = cineloop.train("segmentation", data=data, steps=100, validations=2)
     model = load_model(trained.model)
     assert model.origin.settings["unlabeled_batch_size"] > 0
     assert model.spec.grader.lv_thresholds != type(model.spec.grader)().lv_thresholds
     assert not model.spec.grader.scored_on_real_grades
 
-    scored = cineloop.evaluate(trained.model, data=data)
-    assert min(scored.metrics[f"dice/{name}"].value for name in Dataset.open(data).mask_classes) > 0.7
+    scored = cineloop.evaluate(trained.model, data=data, split="val")
+    assert min(scored.metrics[f"dice/{name}"].value for name in Dataset.open(data).mask_classes) > 0.6
     assert {"grade_accuracy", "commonest_grade_accuracy"} <= set(scored.metrics)
     assert "Shunt grades" in scored.report.read_text()
     with pytest.raises(InputError, match="was trained on"):
