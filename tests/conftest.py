@@ -14,7 +14,8 @@ SHARED_DATA = Path(os.environ.get("CINELOOP_TEST_DATA") or Path(__file__).resolv
 def _nothing_of_the_users(tmp_path_factory):
     """Fixtures wider than one test must not reach the user's home or services either."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "CINELOOP_DATA", "CINELOOP_ID_KEY"):
+        ours = [f"CINELOOP_{name}" for name in ("DATA", "ID_KEY", "LEDGERS", "STORAGE")]
+        for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", *ours):
             patch.delenv(name, raising=False)
         patch.setenv("CINELOOP_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cineloop.dataset.reader import open_dataset as open_dataset
     from cineloop.tasks.loading import load_model as load_model
     from cineloop.workflows.demo import demo as demo
+    from cineloop.workflows.doctor import doctor as doctor
     from cineloop.workflows.evaluate import evaluate as evaluate
     from cineloop.workflows.export import export as export
     from cineloop.workflows.ingest import ingest as ingest
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 COMMANDS = {
     "demo": "Run the whole pipeline on phantom data, offline",
     "up": "Serve a local Ray head and the dashboards until Ctrl-C",
+    "doctor": "Check the cluster, storage and tracking",
     "phantom": "Write synthetic data in a public data set's layout",
     "ingest": "Turn a folder of echo files and labels into a dataset",
     "inspect": "Show a dataset's counts, pictures and leaks",

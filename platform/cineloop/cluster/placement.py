@@ -23,6 +23,12 @@ class Placement:
         each = "a GPU" if self.gpus else f"{self.cpus} CPU thread(s)"
         return f"{self.workers} Ray Train worker(s), each with {each}" if self.on_ray else f"this process, with {each}"
 
+    def room_on(self, nodes: list[dict[str, float]]) -> int:
+        """How many of these workers those nodes can hold."""
+        asked = {kind: amount for kind, amount in {"CPU": self.cpus, "GPU": self.gpus}.items() if amount}
+        room = sum(int(min(node.get(kind, 0) / amount for kind, amount in asked.items())) for node in nodes)
+        return min(room, self.workers)
+
 
 def in_this_process() -> Placement:
     return Placement(1, torch.get_num_threads(), float(torch.cuda.is_available()), on_ray=False)
@@ -36,12 +42,11 @@ def placed(workers: int) -> Iterator[Placement]:
     if workers == 1 and not cluster_is_configured():
         yield in_this_process()
         return
-    import ray
-
+    from cineloop.cluster.nodes import Node
     from cineloop.cluster.session import connect
 
     with connect():
-        yield place_on([node["Resources"] for node in ray.nodes() if node["Alive"]], workers)
+        yield place_on([node.resources for node in Node.live()], workers)
 
 
 def place_on(nodes: list[dict[str, float]], workers: int) -> Placement:
@@ -49,7 +54,7 @@ def place_on(nodes: list[dict[str, float]], workers: int) -> Placement:
     use_gpus = any(node.get("GPU") for node in nodes)
 
     def room(cpus: int) -> int:
-        return sum(int(min(node.get("CPU", 0) // cpus, node.get("GPU", 0) if use_gpus else workers)) for node in nodes)
+        return Placement(workers, cpus, use_gpus, on_ray=True).room_on(nodes)
 
     if room(1) < workers:  # Ray would wait for ever
         raise InputError(

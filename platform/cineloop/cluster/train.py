@@ -4,9 +4,11 @@ import os
 import pickle
 import socket
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
@@ -16,16 +18,19 @@ import ray.train
 import torch
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from cineloop.batches.worker import Worker
 from cineloop.cluster import cluster_is_configured
+from cineloop.cluster.nodes import Node, answering_nodes
 from cineloop.cluster.placement import Placement
 from cineloop.cluster.relay import Relay
+from cineloop.console import say
 from cineloop.errors import CineloopError
 
 RESTARTS = 3
-POLL_SECONDS, SECONDS_TO_STOP = 0.2, 10
+POLL_SECONDS, SECONDS_TO_STOP, SECONDS_FOR_A_NODE = 0.2, 10, 600
 
 Record = TypeVar("Record")
 
@@ -47,8 +52,43 @@ class _Trainer(DataParallelTrainer):
         return [each for each in super()._create_default_callbacks() if type(each).__name__ not in unwanted]
 
 
+class _AttemptFailed(Exception):
+    """Its cause is Ray Train's error."""
+
+
 def run_workers(work: Callable[[Worker], Iterator[Record]], placement: Placement) -> Iterator[Record]:
-    """When a worker or node dies, `work` is called again on all of them, so it must go on from its own checkpoint."""
+    """When a worker or node dies, `work` is called again on all of them, so it must go on from its own checkpoint.
+
+    Ray Train's own restarts would wait for ever for a node that is gone. These go on with the workers that still fit.
+    """
+    restarts, nodes = 0, Node.live()
+    while True:
+        try:
+            yield from _attempt(work, _fitted(placement, nodes))
+            return
+        except _AttemptFailed as failed:
+            if isinstance(getattr(failed.__cause__, "controller_failure", None), WorkerGroupStartupTimeoutError):
+                say("Waiting for Ray's other jobs to leave room for the workers.")
+            elif (restarts := restarts + 1) > RESTARTS:
+                raise CineloopError(f"Training failed again after {RESTARTS} restarts: {failed.__cause__}") from None
+            else:
+                say(f"A worker failed. Going on from the last checkpoint (restart {restarts} of {RESTARTS}).")
+        nodes = answering_nodes()
+
+
+def _fitted(placement: Placement, nodes: list[Node]) -> Placement:
+    give_up = time.monotonic() + SECONDS_FOR_A_NODE
+    while not (room := placement.room_on([node.resources for node in nodes])):
+        if time.monotonic() > give_up:
+            raise CineloopError(f"For {SECONDS_FOR_A_NODE} s, Ray has had no node that can hold a worker. Add one.")
+        time.sleep(1)
+        nodes = Node.live()
+    if room < placement.workers:
+        say(f"Ray has lost a node, so {room} of {placement.workers} workers share the same batch.")
+    return replace(placement, workers=room)
+
+
+def _attempt(work: Callable[[Worker], Iterator[Record]], placement: Placement) -> Iterator[Record]:
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     relay = Relay.options(label_selector=here).remote()  # type: ignore[attr-defined]
     failures: list[Exception] = []
@@ -76,7 +116,7 @@ def run_workers(work: Callable[[Worker], Iterator[Record]], placement: Placement
             ray.get(relay.close.remote(), timeout=SECONDS_TO_STOP)
             fitting.join(SECONDS_TO_STOP)
     if failures:
-        raise CineloopError(f"Ray Train gave up after {RESTARTS} restarts: {failures[0]}")
+        raise _AttemptFailed from failures[0]
 
 
 def _trainer(work: Callable[[Worker], Iterator[Any]], placement: Placement, relay: Any, folder: str) -> _Trainer:
@@ -91,7 +131,7 @@ def _trainer(work: Callable[[Worker], Iterator[Any]], placement: Placement, rela
         run_config=ray.train.RunConfig(
             name=f"cineloop-{uuid.uuid4().hex[:8]}",
             storage_path=folder,
-            failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
+            failure_config=ray.train.FailureConfig(controller_failure_limit=0, max_preemption_failures=0),
         ),
     )
 

@@ -1,4 +1,4 @@
-"""What became of each source file. It names real files, so it stays in CINELOOP_HOME."""
+"""What became of each source file. It names real files, so it stays out of the dataset and MLflow."""
 
 import hashlib
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from cineloop.dataset.decode import PREVIEWS_A_REASON
+from cineloop.dataset.storage import Store, absolute
 from cineloop.home import home
 from cineloop.sources.listing import MASK, Source
 from cineloop.sources.problems import Problem
@@ -16,6 +17,12 @@ from cineloop.sources.skipped import Reason
 from cineloop.sources.spelling import FORMULA_STARTS, as_text
 
 DUPLICATE, EXCLUDED = "duplicate", "excluded by the sheet"
+LEDGERS_VARIABLE = "CINELOOP_LEDGERS"
+
+
+def ledger_copies() -> Store | None:
+    """For a machine that may not last, such as a cluster's head."""
+    return Store(absolute(location)) if (location := os.environ.get(LEDGERS_VARIABLE)) else None
 
 
 def _folder(kind: str, location: str) -> Path:
@@ -62,6 +69,10 @@ def write_ledger(location: str, rows: pl.DataFrame) -> Path:
     path = _folder("ledgers", location) / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}.csv"
     runs_as_formula = pl.col("file").str.head(1).is_in(FORMULA_STARTS)
     rows.with_columns(file=pl.when(runs_as_formula).then("./" + pl.col("file")).otherwise("file")).write_csv(path)
+    if copies := ledger_copies():
+        copies.make()
+        with copies.writing(f"{path.parent.name}/{path.name}") as file:
+            file.write(path.read_bytes())
     return path
 
 

@@ -11,7 +11,7 @@ from typing import IO
 
 import fsspec
 
-from cineloop.errors import CineloopError, InputError
+from cineloop.errors import CineloopError, InputError, without_secrets
 
 S3 = "s3://"
 S3_LIMITS = {"connect_timeout": 5, "read_timeout": 30, "retries": {"max_attempts": 2, "mode": "standard"}}
@@ -70,8 +70,17 @@ class Store:
             try:
                 paths = self.fs.ls(self.path(folder), detail=False)
             except (FileNotFoundError, NotADirectoryError):
+                self.exists()  # which tells a missing bucket from an empty folder
                 return []
         return sorted(f"{folder}/{path.rpartition('/')[2]}" for path in paths if path.endswith(suffix))
+
+    def exists(self) -> bool:
+        """Whether a file or a folder is there. A missing bucket is an error."""
+        if self.is_local:
+            return os.access(self.location, os.R_OK)
+        bucket, key, _ = self.fs.split_path(self.location)
+        with self.errors():  # a listing, because a refused HEAD request does not say why
+            return bool(self.fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=key, MaxKeys=1).get("Contents"))
 
     def make(self) -> None:
         """Fail now if nothing can be written here. A bucket is never made."""
@@ -79,7 +88,7 @@ class Store:
             if self.is_local:
                 Path(self.location).mkdir(parents=True, exist_ok=True)
             else:
-                self.fs.call_s3("head_bucket", Bucket=self.fs.split_path(self.location)[0])
+                self.exists()
 
     def fetch(self, name: str, path: Path) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -148,4 +157,5 @@ class Store:
             if not isinstance(error, OSError) and not type(error).__module__.startswith(("botocore", "aio")):
                 raise
             check = "permissions and free space" if self.is_local else "the bucket, AWS_ENDPOINT_URL and the AWS keys"
-            raise CineloopError(f"Cannot use {self.location}: {error}\nCheck {check}, then run this again.") from None
+            message = f"Cannot use {self.location}: {error}\nCheck {check}, then run this again."
+            raise CineloopError(without_secrets(message)) from None

@@ -20,6 +20,7 @@ from cineloop.recipes.settings import Settings
 from cineloop.report.markdown import render_markdown
 from cineloop.tasks import task
 from cineloop.tasks.evaluation import evaluate_model
+from cineloop.tasks.readiness import Needs, require
 from cineloop.tasks.scorecard import Scorecard
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.trainer import Trainer
@@ -29,9 +30,17 @@ from cineloop.tracking.run import Run, patiently
 DESCRIPTION = "job.json"
 
 
+def checkpoints_root() -> str:
+    return f"{absolute(os.environ.get('CINELOOP_STORAGE') or home())}/checkpoints"
+
+
+def require_for_training(dataset: str) -> None:
+    require(Needs(reads=[dataset], writes=[checkpoints_root()], tracking=True))
+
+
 def run_store(run_id: str) -> Store:
     """Where a run's description and checkpoints lie."""
-    return Store(f"{absolute(os.environ.get('CINELOOP_STORAGE') or home())}/checkpoints/{run_id}")
+    return Store(f"{checkpoints_root()}/{run_id}")
 
 
 class Job(BaseModel, frozen=True):

@@ -16,9 +16,9 @@ from mlflow.exceptions import MlflowException
 from pydantic import BaseModel
 
 from cineloop.analysis.intervals import Estimate
-from cineloop.errors import InputError
+from cineloop.errors import InputError, without_secrets
 from cineloop.inference.model import CARD, DESCRIPTION, KINDS, SEEN, WEIGHTS, Model, read_model
-from cineloop.tracking.store import ALREADY_THERE, NOT_FOUND, tracking, tracking_uri, without_secrets
+from cineloop.tracking.store import ALREADY_THERE, NOT_FOUND, tracking, tracking_uri
 
 NAME = r"\w[\w .-]{0,99}"
 URI = re.compile(rf"models:/(?P<name>{NAME})(?:/(?P<version>\d{{1,9}}|latest)|@(?P<alias>[\w-]+))")

@@ -1,7 +1,6 @@
 """The tracking store: the user's, or an embedded one in CINELOOP_HOME."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -10,7 +9,7 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from cineloop.errors import CineloopError
+from cineloop.errors import CineloopError, without_secrets
 from cineloop.home import home
 
 EXPERIMENT = "cineloop"
@@ -31,10 +30,6 @@ def is_server() -> bool:
     return tracking_uri().startswith(("http://", "https://"))
 
 
-def without_secrets(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
-
-
 @contextmanager
 def tracking() -> Iterator[MlflowClient]:
     """A client. Whatever MLflow raises inside becomes a TrackingError."""
@@ -43,8 +38,13 @@ def tracking() -> Iterator[MlflowClient]:
     except Exception as error:
         if not type(error).__module__.startswith(("mlflow", "requests", "sqlalchemy", "boto")):
             raise
-        message = f"MLflow at {tracking_uri()} failed: {error}\nCheck MLFLOW_TRACKING_URI, and that the store is up."
-        raise TrackingError(without_secrets(message)) from None
+        raise TrackingError(without_secrets(f"MLflow at {tracking_uri()} {_what_went_wrong(error)}")) from None
+
+
+def _what_went_wrong(error: Exception) -> str:
+    if isinstance(error, MlflowException) and error.get_http_status_code() in (401, 403):
+        return "refused this user.\nCheck MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, and the user's rights."
+    return f"failed: {error}\nCheck MLFLOW_TRACKING_URI, and that the store is up."
 
 
 @cache

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
+from cineloop.cluster import cluster_is_configured
 from cineloop.cluster.ingest import Workers
 from cineloop.dataset import cohort
 from cineloop.dataset.decode import Decoder
@@ -22,6 +23,7 @@ from cineloop.home import home
 from cineloop.labels import Split
 from cineloop.sources.listing import list_source
 from cineloop.sources.problems import Problem
+from cineloop.tasks.readiness import Needs, require
 from cineloop.workflows.result import Result
 
 PROBLEMS_SHOWN = 12
@@ -108,6 +110,8 @@ def ingest(
     store, root = Store(absolute(dataset)), absolute(source)
     if root == store.location or root.startswith(f"{store.location}/"):
         raise InputError(f"The dataset {store.location} would hold its own source. Give it a folder of its own.")
+    if cluster_is_configured():
+        require(Needs(reads=[root], writes=[store.location], pseudonyms=True))
     if root.startswith(S3):
         listing = partial(list_remote_source, root, labels, keep_columns, store.location)
     else:

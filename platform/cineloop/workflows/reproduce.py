@@ -19,7 +19,7 @@ from cineloop.errors import CineloopError, InputError
 from cineloop.home import home
 from cineloop.papers.experiment import HEADINGS, Cell, Results, work_in_words
 from cineloop.report.findings import findings_files
-from cineloop.tasks.job import run_store
+from cineloop.tasks.job import require_for_training, run_store
 from cineloop.tasks.trainer import Trainer
 from cineloop.tracking.run import Run, patiently
 from cineloop.workflows.result import Result
@@ -59,6 +59,7 @@ def reproduce(
     dataset, other = Dataset.open(data), Dataset.open(outside) if outside else None
     warnings = _warnings(experiment, dataset, quick)
     with placed(workers) as placement:
+        require_for_training(dataset.location)
         cells: list[Cell] = experiment.plan(dataset, other, quick, placement.gpus > 0)
         for dev_size, fold in {(cell.selection.dev_size, cell.selection.fold) for cell in cells}:
             refuse_leaks(dataset, dev_size, fold)

@@ -25,7 +25,7 @@ from cineloop.sweeps import Name, search
 from cineloop.sweeps.request import Outcome, Request
 from cineloop.sweeps.space import varied
 from cineloop.sweeps.thresholds import SETTINGS
-from cineloop.tasks.job import publish
+from cineloop.tasks.job import publish, require_for_training
 from cineloop.tasks.selection import Selection
 from cineloop.tracking.registry import check_name
 from cineloop.tracking.run import Run, patiently
@@ -113,7 +113,9 @@ def sweep(
     asked |= {"sizes": sizes, "seeds": seeds, "folds": folds, "targets": targets, "trials_per_gpu": trials_per_gpu}
     asked = {option: value for option, value in asked.items() if value or value == 0}
     if resume:
-        return _carry_out(_resumed(resume, data, asked), Run.open(resume))
+        request = _resumed(resume, data, asked)
+        require_for_training(request.dataset)
+        return _carry_out(request, Run.open(resume))
     if search_name not in get_args(Name) or data is None:
         raise InputError(f"Write `cineloop sweep NAME --data DATASET`. The names are {', '.join(get_args(Name))}.")
 
@@ -123,6 +125,7 @@ def sweep(
     refuse_leaks(selection.dataset, selection.dev_size, selection.fold)
     if request.name:
         check_name(request.name)
+    require_for_training(request.dataset)
     return _carry_out(request, _start(request, selection))
 
 

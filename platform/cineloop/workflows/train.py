@@ -16,7 +16,7 @@ from cineloop.home import home
 from cineloop.recipes.catalog import RECIPES, read_yaml, settings_for
 from cineloop.recipes.settings import Settings, planned
 from cineloop.tasks import task
-from cineloop.tasks.job import Job, publish, run_store
+from cineloop.tasks.job import Job, publish, require_for_training, run_store
 from cineloop.tasks.scorecard import metric_lines
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.trainer import Trainer
@@ -69,6 +69,7 @@ def train(
     if resume:
         job = _resumed(resume, recipe, data, name, config, settings)
         with placed(job.workers if workers is None else workers) as placement:
+            require_for_training(job.dataset)
             return _carry_out(job, Run.open(resume), placement)
     if recipe is None or data is None:
         raise InputError(f"Write `cineloop train RECIPE --data DATASET`. The recipes are {', '.join(RECIPES)}.")
@@ -78,6 +79,7 @@ def train(
     selection = Selection(Dataset.open(data), asked.dev_size, asked.fold)
     refuse_leaks(selection.dataset, asked.dev_size, asked.fold)
     with placed(1 if workers is None else workers) as placement:
+        require_for_training(selection.dataset.location)
         chosen = task(asked.kind, "train").plan(asked, selection, placement.gpus > 0)
         if choices := [f"{key} {value}" for key, value in chosen if value != getattr(asked, key)]:
             say(f"Chosen for this data and device: {', '.join(choices)}.")
