@@ -1,8 +1,11 @@
 import polars as pl
+import psutil
 import pytest
 import torch
+from joblib.externals.loky import get_reusable_executor
 
 import cineloop
+from cineloop.cluster import cores
 from cineloop.errors import InputError
 from cineloop.inference.view import ViewModel
 from cineloop.tasks import prediction
@@ -27,15 +30,18 @@ def rows(done):
     return pl.read_csv(done.predictions)
 
 
-def test_threads_and_chunks_change_nothing_and_a_bad_file_stops_nothing(model, scans, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_processes_and_chunks_change_nothing_and_a_bad_file_stops_nothing(model, scans, tmp_path, monkeypatch):
     (scans / "study/2.png").write_bytes((scans / "study/2.png").read_bytes()[:500])
     plain = rows(cineloop.predict(model, scans, out=tmp_path / "out"))
-    monkeypatch.setattr(prediction, "FILES_A_CHUNK", 2)
-    monkeypatch.setattr(prediction, "BYTES_WORTH_A_THREAD", 0)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    threaded = rows(cineloop.predict(model, scans, out=tmp_path / "out"))
-    assert threaded["status"].to_list() == ["ok", "ok", "skipped", "ok", "ok"]
-    assert (threaded["p_PLAX"] - plain["p_PLAX"]).abs().max() < 1e-5 < plain["p_PLAX"].std()
+    monkeypatch.setattr(prediction, "FILES_A_CHUNK", 1)
+    monkeypatch.setattr(cores, "SECONDS_TO_START", 0)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    shared = rows(cineloop.predict(model, scans, out=tmp_path / "out"))
+    assert sum("loky" in str(child.cmdline()) for child in psutil.Process().children()) >= 2
+    get_reusable_executor().shutdown()
+    assert shared["status"].to_list() == ["ok", "ok", "skipped", "ok", "ok"]
+    assert (shared["p_PLAX"] - plain["p_PLAX"]).abs().max() < 1e-5 < plain["p_PLAX"].std()
 
 
 def test_a_scan_that_breaks_the_analysis_is_skipped_alone(model, scans, tmp_path, monkeypatch):
@@ -52,9 +58,9 @@ def test_a_scan_that_breaks_the_analysis_is_skipped_alone(model, scans, tmp_path
 
 
 def test_large_files_make_small_chunks():
-    sizes = [2**30, 1, 200 * 2**20, 200 * 2**20, *[1] * 100]
+    sizes = [2**30, 1, 10 * 2**20, 10 * 2**20, *[1] * 100]
     table = pl.DataFrame({"file": list(map(str, range(len(sizes)))), "size": sizes})
-    assert [len(chunk.files) for chunk in prediction.in_chunks(table)] == [1, 2, 64, 37]
+    assert [len(chunk) for chunk in prediction.in_chunks(table)] == [1, 2, 64, 37]
 
 
 @pytest.mark.parametrize("inside", [".", "study", "new"])

@@ -1,4 +1,4 @@
-"""Batch inference on Ray Data: a pool of actors that each build the model once, on a GPU each if there are any."""
+"""Batch inference on Ray Data: a pool of actors that each build the model once, on GPUs if there are any."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,32 +8,35 @@ import numpy as np
 import ray.data
 import torch
 
-from cineloop.cluster.placement import place_on
 from cineloop.cluster.session import connect
 from cineloop.console import say
 from cineloop.errors import CineloopError
 
-Work, Done = TypeVar("Work"), TypeVar("Done")
+WORKERS_A_GPU = 4  # one core decodes too slowly to fill a GPU
+
+Work = TypeVar("Work")
+Done = TypeVar("Done")
 
 
 def map_on_ray(build: Callable[[], Callable[[Work], Done]], chunks: Sequence[Work]) -> Iterator[Done]:
     """In any order. Only file names go to the workers, which read the pixels themselves."""
     with connect():
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        gpus, cores = (sum(int(node.get(kind, 0)) for node in nodes) for kind in ("GPU", "CPU"))
-        placement = place_on(nodes, max(1, min(len(chunks), gpus or cores, cores)))
-        say(f"Predicting in {placement.workers} Ray worker(s), on {'GPUs' if placement.gpus else 'CPU cores'}.")
+        gpus, cores = (int(ray.cluster_resources().get(kind, 0)) for kind in ("GPU", "CPU"))
+        if not cores:  # Ray would wait for ever
+            raise CineloopError("The Ray cluster has no CPU core to work on. Add a node, or run this without Ray.")
+        workers = min(len(chunks), cores, gpus * WORKERS_A_GPU or cores)
+        say(f"Predicting in {workers} Ray worker(s), on {'GPUs' if gpus else 'CPU cores'}.")
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
         work = ray.data.range(len(chunks), override_num_blocks=len(chunks)).materialize()
         results = work.map_batches(
             _Actor,
-            fn_constructor_args=(ray.put((build, chunks)), placement.cpus),
+            fn_constructor_args=(ray.put((build, chunks)),),
             batch_size=None,
             # A cluster that is partly busy starts with the workers that fit.
-            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=placement.workers, initial_size=placement.workers),
-            num_cpus=placement.cpus,
-            num_gpus=float(placement.gpus),
+            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=workers, initial_size=workers),
+            num_cpus=1,
+            num_gpus=1 / WORKERS_A_GPU if gpus else 0,
         )
         try:
             for row in results.iter_rows():
@@ -45,8 +48,8 @@ def map_on_ray(build: Callable[[], Callable[[Work], Done]], chunks: Sequence[Wor
 
 
 class _Actor:
-    def __init__(self, shared: ray.ObjectRef, threads: int) -> None:
-        torch.set_num_threads(threads)
+    def __init__(self, shared: ray.ObjectRef) -> None:
+        torch.set_num_threads(1)
         build, self._chunks = ray.get(shared)
         self._run = build()
 

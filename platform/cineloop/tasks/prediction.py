@@ -1,15 +1,12 @@
 """Raw files to a model's outputs. One bad file never stops the rest."""
 
-import warnings
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import polars as pl
-import torch
 
 from cineloop.dataset.storage import S3, Store
 from cineloop.errors import InputError
@@ -18,9 +15,7 @@ from cineloop.sources.scan import Reason, Scan, Skipped, open_scan
 from cineloop.tasks import task
 
 OK, SKIPPED, NON_DIAGNOSTIC = "ok", "skipped", "non-diagnostic"
-FILES_A_CHUNK, BYTES_A_CHUNK = 64, 256 * 2**20
-# Smaller files decode in less time than threads take to hand each other Python's lock.
-BYTES_WORTH_A_THREAD = 16_000
+FILES_A_CHUNK, BYTES_A_CHUNK = 64, 16 * 2**20
 
 
 @dataclass(frozen=True)
@@ -38,12 +33,6 @@ class Folder:
         else:
             scan = open_scan(f"{self.root}/{self.real_names.get(file, file)}")
         return scan.mirrored() if self.mirror else scan
-
-
-@dataclass(frozen=True)
-class Chunk:
-    files: list[str]
-    bytes: int
 
 
 @dataclass(frozen=True)
@@ -80,48 +69,40 @@ class Predictions:
     summary: str = ""
 
 
-def in_chunks(scans: pl.DataFrame) -> Iterator[Chunk]:
+def in_chunks(scans: pl.DataFrame) -> Iterator[list[str]]:
     """From `file` and `size`. Only one chunk's pixels are held at a time."""
     files: list[str] = []
     held = 0
     for file, size in scans.select("file", "size").iter_rows():
         if files and (len(files) == FILES_A_CHUNK or held + size > BYTES_A_CHUNK):
-            yield Chunk(files, held)
+            yield files
             files, held = [], 0
         files.append(file)
         held += size
     if files:
-        yield Chunk(files, held)
+        yield files
 
 
 class Predictor:
-    """The same in this process and in a Ray actor. It gives each file's output, or why there is none."""
+    """The same in this process, in another and in a Ray actor. It gives each file's output, or why there is none."""
 
     def __init__(self, model: Model, folder: Folder) -> None:
         self.model, self.folder = model.ready(), folder
 
-    def __call__(self, chunk: Chunk) -> dict[str, Inferred | str]:
+    def __call__(self, files: Sequence[str]) -> dict[str, Inferred | str]:
         if not self.folder.root.startswith(S3) and not Path(self.folder.root).is_dir():
             raise InputError(f"A worker cannot see {self.folder.root}. Use a folder that every node has, or s3://.")
         with ExitStack() as copies:
-            opened = dict(zip(chunk.files, self._open_all(chunk, copies), strict=True))
+            opened = {file: self._open(file, copies) for file in files}
             scans = {file: scan for file, scan in opened.items() if isinstance(scan, Scan)}
             outputs = dict(zip(scans, self._infer(list(scans.values())), strict=True))
         return {file: outputs.get(file) or str(scan) for file, scan in opened.items()}
 
-    def _open_all(self, chunk: Chunk, copies: ExitStack) -> list[Scan | str]:
-        def attempt(file: str) -> Scan | str:
-            try:
-                return self.folder.open(file, copies)
-            except Skipped as skipped:
-                return str(skipped)
-
-        is_light = chunk.bytes < BYTES_WORTH_A_THREAD * len(chunk.files) and not self.folder.root.startswith(S3)
-        if is_light or torch.get_num_threads() == 1:
-            return list(map(attempt, chunk.files))
-        # The decoders each silence warnings that may quote a tag, and one thread would undo that for another.
-        with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(torch.get_num_threads()) as threads:
-            return list(threads.map(attempt, chunk.files))
+    def _open(self, file: str, copies: ExitStack) -> Scan | str:
+        try:
+            return self.folder.open(file, copies)
+        except Skipped as skipped:
+            return str(skipped)
 
     def _infer(self, scans: Sequence[Scan]) -> list[Inferred | str]:
         infer = task(self.model.kind, "predict").infer

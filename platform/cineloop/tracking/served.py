@@ -52,14 +52,21 @@ class ServedModel:
                 found = iter(self.model.predict_scans(scans))
             except Skipped as skipped:
                 raise BadRequest(f"A clip breaks off ({skipped})") from None
-        rows = pd.DataFrame(
-            {"status": "ok", "reason": "", **next(found)}
-            if isinstance(each, Scan)
-            else {"status": "skipped", "reason": str(each)}
-            for each in opened
+        return _table(
+            [
+                {"status": "ok", "reason": "", **next(found)}
+                if isinstance(each, Scan)
+                else {"status": "skipped", "reason": str(each)}
+                for each in opened
+            ]
         )
-        gaps = rows.columns[rows.isna().any()]
-        return rows.astype(dict.fromkeys(gaps, object)).where(rows.notna(), None)  # JSON has null, but no NaN
+
+
+def _table(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    """A gap stays None: pandas would make it NaN, which JSON lacks, and turn the grades beside it into floats."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    columns = {name: [row.get(name) for row in rows] for name in names}
+    return pd.DataFrame({name: pd.Series(v, dtype=object if None in v else None) for name, v in columns.items()})
 
 
 def _items(batch: Any) -> Sequence[Any] | np.ndarray:

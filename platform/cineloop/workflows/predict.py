@@ -1,13 +1,13 @@
 """`cineloop predict`."""
 
 import os
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import polars as pl
 
+from cineloop.cluster.cores import map_on_cores
 from cineloop.console import progress
 from cineloop.dataset.remote import list_remote_source
 from cineloop.dataset.storage import S3, Store, absolute
@@ -20,7 +20,7 @@ from cineloop.sources.spelling import as_text
 from cineloop.tasks import task
 from cineloop.tasks.loading import is_registered, load_model, pinned
 from cineloop.tasks.outputs import PREDICTIONS, RECORD, REPORT, Outputs
-from cineloop.tasks.prediction import SKIPPED, Chunk, Folder, Inferred, Inputs, Predictions, Predictor, in_chunks
+from cineloop.tasks.prediction import SKIPPED, Folder, Inferred, Inputs, Predictions, Predictor, in_chunks
 from cineloop.workflows.result import Result
 
 
@@ -112,16 +112,20 @@ def _list(input: str | Path, labels: str | Path | None, mirror: bool) -> tuple[S
     return source, Folder(str(source.root), source.real_names, mirror)
 
 
-def _infer(model: Model, folder: Folder, chunks: list[Chunk], ray: bool) -> tuple[dict[str, Inferred], pl.DataFrame]:
+def _infer(
+    model: Model, folder: Folder, chunks: list[list[str]], ray: bool
+) -> tuple[dict[str, Inferred], pl.DataFrame]:
     """The outputs by file, in order of name, and a table of the other files' reasons."""
-    results: Iterator[dict[str, Inferred | str]]
+    build = partial(Predictor, model.cpu(), folder)  # which moves it to the best device where it runs
     if ray and chunks:
         from cineloop.cluster.predict import map_on_ray
+        from cineloop.tasks.readiness import Needs, require
 
-        results = map_on_ray(partial(Predictor, model.cpu(), folder), chunks)
+        require(Needs(reads=[folder.root]))
+        results = map_on_ray(build, chunks)
     else:
-        results = map(Predictor(model, folder), chunks)
-    outcomes: dict[str, Inferred | str] = dict.fromkeys((file for chunk in chunks for file in chunk.files), "")
+        results = map_on_cores(build, chunks)
+    outcomes: dict[str, Inferred | str] = dict.fromkeys((file for chunk in chunks for file in chunk), "")
     with progress("Predicting", len(outcomes)) as show:
         done = 0
         for result in results:
