@@ -14,7 +14,7 @@ def main() -> None:
     parser.add_argument("dataset")
     parser.add_argument("--starts", nargs="+", required=True)
     parser.add_argument("--labeled-studies", type=int, default=5)
-    parser.add_argument("--steps", type=int, default=60, help="Of 8 images, for the short runs.")
+    parser.add_argument("--steps", type=int, default=120, help="Of 8 images, for the short runs.")
     options = parser.parse_args()
     short = {"steps": options.steps, "batch_size": 8, "validations": 1}
     for settings in ({}, short, *({"start_from": start, **short} for start in options.starts)):

@@ -1,6 +1,6 @@
 """Ways to grade a study, the FixMatch view model's overconfidence, and a shuffled control. All figures are synthetic.
 
-python benchmarks/stenosis.py NEW_FOLDER
+python benchmarks/stenosis.py FOLDER
 """
 
 import argparse
@@ -25,7 +25,8 @@ from cineloop.tasks.selection import Selection
 from cineloop.tasks.stenosis.studies import Diagnosed
 from cineloop.tasks.stenosis.train import calibrate_views
 
-PATIENTS, OTHER_SEED = 300, 1
+PATIENTS, OTHER_SEED, VIEW_STEPS = 300, 1, 800
+VIEW_RECIPES = {"supervised": {}, "fixmatch": {"quota": 0}}  # the paper's FixMatch has no quota
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def shuffled_copy(source: Path, data: Path) -> Path:
     sheet = labels.select(patient=pl.col("query_key").str.extract(r"^(\d+)"), diagnosis="diagnosis_label")
     sheet = sheet.unique(maintain_order=True).with_columns(pl.col("diagnosis").shuffle(seed=0))
     sheet.write_csv(data.with_name("shuffled.csv"))
-    copy = shutil.copytree(data, data.with_name("shuffled"))
+    copy = shutil.copytree(data, data.with_name("shuffled"), dirs_exist_ok=True)
     cineloop.ingest(source, copy, labels=data.with_name("shuffled.csv"))
     return copy
 
@@ -72,9 +73,14 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder.resolve()
     os.environ["CINELOOP_HOME"] = str(folder / "home")
-    source, data = cineloop.phantom(folder / "phantom", patients=PATIENTS).out, folder / "data"
+    source, data = folder / "phantom", folder / "data"
+    if not source.exists():
+        cineloop.phantom(source, patients=PATIENTS)
     cineloop.ingest(source, data)
-    views = {recipe: cineloop.train(recipe, data=data).model for recipe in ("supervised", "fixmatch")}
+    views = {
+        recipe: cineloop.train(recipe, data=data, steps=VIEW_STEPS, validations=4, **changes).model
+        for recipe, changes in VIEW_RECIPES.items()
+    }
     default = load_model(cineloop.train("diagnosis", data=data, view_model=views["supervised"]).model)
     chosen = default.origin.settings
     budget = {"network": chosen["network"], "steps": chosen["steps"], "validations": chosen["validations"]}

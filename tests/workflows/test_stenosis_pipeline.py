@@ -153,7 +153,7 @@ def test_a_pretrained_encoder_travels_inside_the_model(dataset, tmp_path, family
     folder = saved(fit("supervised", dataset, steps=1, start_from=str(tmp_path / "encoder")), tmp_path / "model")
     shutil.rmtree(tmp_path / "encoder")
     for ours, theirs in zip(load_model(folder).network.encoder.parameters(), body.parameters(), strict=True):
-        assert np.allclose(ours.detach(), theirs.detach(), atol=1e-3)
+        assert np.allclose(ours.detach(), theirs.detach(), atol=3e-3)
     assert "accuracy" in cineloop.evaluate(folder, data=dataset.location).metrics
 
 

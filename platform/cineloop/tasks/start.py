@@ -11,15 +11,16 @@ from cineloop.inference.model import DESCRIPTION, Model, Origin, Seen
 from cineloop.labels import Split
 from cineloop.networks.classifier import Classifier
 from cineloop.networks.pretrained import read_pretrained
-from cineloop.networks.shapes import SHAPES, EncoderShape
+from cineloop.networks.shapes import SHAPES, EncoderShape, PretrainedShape
 from cineloop.recipes.settings import planned
-from cineloop.recipes.view import ClassifierSettings
+from cineloop.recipes.view import TUNED, ClassifierSettings
 from cineloop.sources.stills import STILL_SIZE
 from cineloop.tasks.evaluation import patients_seen
 from cineloop.tasks.loading import load_model, pinned
 from cineloop.tasks.selection import Selection
 
-FINE_TUNING_RATE = 1e-4  # the rate that suits random weights would wipe out pretrained ones
+# The rate that suits random weights would wipe out pretrained ones.
+CONVOLUTION_RATE, TRANSFORMER_RATE = 1e-3, 1e-4
 
 S = TypeVar("S", bound=ClassifierSettings)
 Network = TypeVar("Network", bound=Classifier)
@@ -55,10 +56,13 @@ def plan_start(settings: S, selection: Selection) -> S:
     if not settings.start_from:
         return settings
     settings = settings.changed({"start_from": pinned(settings.start_from), "network": None})
-    refuse_seen_validation(load_start(settings).seen, planned(settings.start_from), selection)
-    rate_is_default = settings.learning_rate == ClassifierSettings().learning_rate
+    start = load_start(settings)
+    refuse_seen_validation(start.seen, planned(settings.start_from), selection)
+    defaults = ClassifierSettings().learning_rate, TUNED["learning_rate"]
+    rate_is_default = settings.optimizer == "adamw" and settings.learning_rate in defaults
     if rate_is_default and not _is_ours(planned(settings.start_from)):
-        return settings.changed({"learning_rate": FINE_TUNING_RATE})
+        attends = isinstance(start.shape, PretrainedShape) and "num_attention_heads" in start.shape.config
+        return settings.changed({"learning_rate": TRANSFORMER_RATE if attends else CONVOLUTION_RATE})
     return settings
 
 

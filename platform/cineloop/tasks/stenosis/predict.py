@@ -61,5 +61,5 @@ def _card(model: StenosisModel, inputs: Inputs, study: pl.DataFrame, chances: Se
     stills = np.stack([to_still(inputs.open(file).first_frame) for file in shown["file"]])
     captions = [f"{view}, weight {weight:.2f}: {file}" for view, weight, file in shown["view", "weight", "file"].rows()]
     names = ", ".join(f"{kind} {study[kind][0]}" for kind in ("patient", "study") if study[kind][0])
-    title = f"{names[0].upper()}{names[1:]}: {len(study)} images"
+    title = f"{names[0].upper()}{names[1:]}: {len(study)} image(s)"
     return study_card(model, title, study.select(chances).to_numpy()[0], stills, captions)
