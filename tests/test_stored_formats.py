@@ -1,0 +1,52 @@
+"""What a released cineloop stored must open whole in every later one. Never regenerate these files: add to them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import cineloop
+from cineloop.batches.worker import Worker
+from cineloop.dataset.decode import digest
+from cineloop.dataset.storage import Store
+from cineloop.inference.view import ViewModel
+from cineloop.networks.classifier import Classifier
+from cineloop.tasks.checkpoints import Checkpoints
+from cineloop.tasks.job import Job
+from cineloop.training.state import State
+
+FORMAT_1 = Path(__file__).parent / "stored" / "1"
+EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def dataset():
+    return cineloop.open_dataset(FORMAT_1 / "dataset")
+
+
+def test_a_dataset_keeps_its_labels_pixels_videos_and_masks(dataset):
+    stills, video = dataset.stills(), dataset.videos().row(0, named=True)
+    assert stills.select("split", "view", "diagnosis").rows() == [tuple(row) for row in EXPECTED["labels"]]
+    assert [digest(still.tobytes()) for still in dataset.pixels(stills["image"])] == stills["pixel_hash"].to_list()
+    assert digest(np.concatenate(list(dataset.frames(video["image"]))).tobytes()) == EXPECTED["video"]
+    assert [int(mask.sum()) for _, mask in dataset.annotated(dataset.masks())] == EXPECTED["mask_sums"]
+
+
+@pytest.mark.parametrize("kind", ["view", "stenosis", "chambers"])
+def test_a_model_gives_the_same_answers(dataset, kind):
+    model = cineloop.load_model(FORMAT_1 / kind)
+    answer = model.predict(dataset.pixels(dataset.stills()["image"][:4]))[0]
+    assert {name: answer[name] for name in EXPECTED[kind]} == pytest.approx(EXPECTED[kind], abs=2e-3)
+
+
+def test_a_checkpoint_is_taken_up_again():
+    job = Job.model_validate_json((FORMAT_1 / "run" / "job.json").read_bytes())
+    model = cineloop.load_model(FORMAT_1 / "view")
+    assert isinstance(model, ViewModel)
+    state = State(Classifier(model.spec.network, len(model.classes)), job.settings.schedule(), Worker())
+    state.restore(Checkpoints(Store(str(FORMAT_1 / "run")), "main").latest())
+    assert state.step == job.settings.steps
+    assert len(state.optimizer.state) == len(state.trained)
+    torch.testing.assert_close(state.best, model.cpu().network.state_dict())
