@@ -23,7 +23,7 @@ NEVER_SCORED = "this model has never been scored on real grades"
 
 class Segmenter(Protocol):
     @property
-    def classes(self) -> Sequence[Structure]: ...
+    def classes(self) -> Sequence[str]: ...
 
     def segment(self, frames: np.ndarray) -> np.ndarray:
         """(t, height, width) uint8 frames to masks of the whole frame, at any size. Value 1 is the first class."""
