@@ -192,6 +192,7 @@ def test_a_killed_labeled_size_sweep_resumes_and_ignores_test_labels(datasets, t
             [SCRIPTS / "cineloop", "sweep", "labeled-size", "--data", datasets[0], *flags], stderr=output
         )
         wait_until(lambda: "scored" in log.read_text() or process.poll() is not None)
+        assert process.poll() is None, log.read_text()
         family = process.children(recursive=True)
         process.send_signal(signal.SIGKILL)
         end_processes([process, *family], grace_seconds=0)

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-import ray
-
+from cineloop.cluster.nodes import Node
 from cineloop.cluster.placement import Placement, place_on
 from cineloop.errors import InputError
 
@@ -11,7 +10,7 @@ Nodes = list[dict[str, float]]
 
 
 def live_nodes() -> Nodes:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return [node.resources for node in Node.live()]
 
 
 def share(nodes: Nodes, trials: int, workers: int, per_gpu: int) -> tuple[int, Placement]:

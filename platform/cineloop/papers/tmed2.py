@@ -171,6 +171,8 @@ def _table(finished: Finished, part: str, names: dict[str, str], title: str) -> 
             published = PUBLISHED.get(metric := f"{part}/{key}", {}).get(size)
             rows.append((size, name, _shown(published), *(ours(column, metric, size) for column in HEADINGS)))
     note = f"Mean ± standard deviation over folds, or one fold's 95% interval. {SECOND_HAND}"
+    if part != "stenosis":
+        note += " Their source does not name the method, which we take to be the supervised one."
     return Table(title, ("--dev-size", "Method", *COLUMNS), rows, note)
 
 
@@ -195,7 +197,7 @@ def _figure(finished: Finished, part: str, names: dict[str, str], title: str) ->
             else:
                 points = list(PUBLISHED.get(f"{part}/{key}", {}).items())
             sizes, scores = np.reshape(points, (-1, 2)).T
-            law = PowerLaw.fit(sizes, scores, np.tile(scores, (400, 1))) if part == "outside" else None
+            law = PowerLaw.fit(sizes, scores, np.tile(scores, (400, 1))) if column and part == "outside" else None
             curves.append(Curve(name, sizes, scores, law))
         draw_curves(axes, curves)
         axes.set_title(heading, fontsize="medium")

@@ -63,7 +63,7 @@ def slices_figure(trials: Sequence[Trial], space: Space, chosen: Trial, label: s
         axes = figure.add_subplot(rows, columns, place)
         shown = float if isinstance(values, Range) else str
         _dots(axes, trials, [shown(trial.params[name]) for trial in trials])
-        axes.scatter([shown(chosen.params[name])], [chosen.score or 0], 120, "tab:red", "*", label="chosen")
+        axes.scatter([shown(chosen.params[name])], [chosen.score or 0], 120, "tab:red", marker="*", label="chosen")
         if isinstance(values, Range) and values.log:
             axes.set_xscale("log")
             axes.minorticks_off()
@@ -88,7 +88,7 @@ def map_figure(trials: Sequence[Trial], chosen: Trial, earlier: Mapping[str, flo
     figure.colorbar(shades, label="Balanced accuracy on validation", extend="min")
     marked = {"edgecolors": "black", "clip_on": False}
     axes.scatter(earlier["tau1"], earlier["tau2"], 70, "white", label="earlier", **marked)  # type: ignore[arg-type]
-    axes.scatter(chosen.params["tau1"], chosen.params["tau2"], 220, "tab:red", "*", label="chosen", **marked)  # type: ignore[arg-type]
+    axes.scatter(chosen.params["tau1"], chosen.params["tau2"], 220, "tab:red", marker="*", label="chosen", **marked)  # type: ignore[arg-type]
     axes.set(xlabel="τ1: the least P(PLAX) + P(PSAX)", ylabel="τ2: the most view entropy, nats")
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
     return figure

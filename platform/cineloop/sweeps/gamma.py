@@ -21,8 +21,8 @@ from cineloop.sweeps.request import Outcome, Request
 from cineloop.sweeps.space import holds, space_of
 from cineloop.sweeps.training import TrainingTrials, has_gpus, room_for
 from cineloop.tasks.job import Job, run_store
+from cineloop.tasks.loading import pinned
 from cineloop.tasks.selection import Selection
-from cineloop.tasks.start import pinned
 from cineloop.tasks.stenosis import train as diagnosis
 from cineloop.tasks.trainer import Build, Trainer
 from cineloop.tracking.run import Run

@@ -24,9 +24,9 @@ from cineloop.errors import CineloopError, InputError
 from cineloop.inference.model import Model, Seen, short_hashes
 from cineloop.sweeps.request import Request
 from cineloop.sweeps.scorers import Candidate, score_batch
-from cineloop.tasks.loading import load_model
+from cineloop.tasks.loading import load_model, pinned
 from cineloop.tasks.selection import Selection
-from cineloop.tasks.start import pinned, refuse_seen_validation
+from cineloop.tasks.start import refuse_seen_validation
 from cineloop.tracking.registry import URI
 from cineloop.tracking.run import Run, patiently
 

@@ -24,7 +24,8 @@ from cineloop.tracking.run import Run, patiently
 from cineloop.tracking.store import TrackingError
 
 SCORE = "val/balanced_accuracy"
-SMALL_NETWORKS, SMALL_TRIALS_A_GPU = ("tiny", "small", "medium"), 4
+LARGE_NETWORKS = ("wide", "published", None)  # None is a pretrained one, or one that varies
+SMALL_TRIALS_A_GPU = 4
 
 # From a job and its trainer to a score and notes for the journal. With no score, the best validation counts.
 Train = Callable[[Job, Trainer], tuple[float | None, dict[str, Any]]]
@@ -35,7 +36,7 @@ def has_gpus() -> bool:
 
 
 def room_for(request: Request, trials: int, network: str | None) -> tuple[int, Placement]:
-    per_gpu = request.trials_per_gpu or (SMALL_TRIALS_A_GPU if network in SMALL_NETWORKS else 1)
+    per_gpu = request.trials_per_gpu or (1 if network in LARGE_NETWORKS else SMALL_TRIALS_A_GPU)
     return share(live_nodes(), trials, request.workers or 1, per_gpu)
 
 
