@@ -14,13 +14,13 @@ LEAST_VISIBLE = 0.6
 
 
 class Counter(BaseModel, frozen=True, extra="forbid"):
-    spot_height: float = Field(0.05, ge=LEAST_HEIGHT, lt=1)
+    spot_height: float = Field(default=0.05, ge=LEAST_HEIGHT, lt=1)
     """A bubble outdoes what was there before contrast by this share of the way to the brightest tissue."""
-    spot_novelty: float = Field(1.8, ge=0)
+    spot_novelty: float = Field(default=1.8, ge=0)
     """What was there before contrast is first multiplied by this."""
-    wall_margin: float = Field(0.0, ge=LEAST_DEPTH, lt=0.5)
+    wall_margin: float = Field(default=0.0, ge=LEAST_DEPTH, lt=0.5)
     """A bubble lies this far inside the LV's outline, in lengths of the LV."""
-    least_presence: float = Field(0.25, gt=0, le=MOST_PRESENCE)
+    least_presence: float = Field(default=0.25, gt=0, le=MOST_PRESENCE)
     """Spots count only in a cycle whose frames average this many that lie well clear of any clutter."""
 
     def height_needed(self, clutter: np.ndarray) -> np.ndarray:

@@ -24,11 +24,11 @@ class Grader(Counter, frozen=True):
     """Settings that travel with a `chambers` model."""
 
     method: Method = "counter"
-    ra_threshold: float = Field(0.18, ge=FIRST_CONTRAST, lt=1)
+    ra_threshold: float = Field(default=0.18, ge=FIRST_CONTRAST, lt=1)
     """The right heart is full once it has risen this share of the way from blood to the brightest tissue."""
     lv_thresholds: tuple[float, float, float] = (40.0, 50.0, 60.0)
     """For `intensity`: the LV's peak mean grey level from which grades 1, 2 and 3 start."""
-    cloud_threshold: float = Field(0.2, gt=0)
+    cloud_threshold: float = Field(default=0.2, gt=0)
     """An LV that has filled this far, on the scale of `ra_threshold`, holds too many bubbles to count."""
     scored_on_real_grades: bool = False
 

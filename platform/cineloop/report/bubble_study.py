@@ -56,7 +56,7 @@ def draw_curves(study: BubbleStudy) -> Figure:
     filling.axhline(study.grader.ra_threshold, color="black", linestyle=":", label="Right heart full")
     area.set_ylabel("Area (% of frame)")
     grey.set_ylabel("Mean grey level")
-    filling.set(ylabel="Contrast", ylim=(-0.1, 1))
+    filling.set(ylabel="Contrast", ylim=(-0.2, 1))
     if finding.counts is not None:
         counts = panels[3]
         counts.plot(finding.counts, color="black", drawstyle="steps-mid", label="Counted")
