@@ -44,7 +44,7 @@ class ChamberTrack:
         means = np.array(
             [cv2.mean(picture, region[at])[0] for picture, at in zip(self.thumbnails, self.nearest, strict=True)]
         )
-        found = np.flatnonzero(region.any(axis=(1, 2))[self.nearest])
+        found = np.flatnonzero(region.max(axis=(1, 2))[self.nearest])
         return np.interp(np.arange(len(means)), found, means[found]) if len(found) else means
 
     @cached_property

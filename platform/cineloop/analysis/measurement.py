@@ -33,7 +33,7 @@ class Measurement:
 
 def measure(frames: Sequence[np.ndarray], track: ChamberTrack) -> Measurement:
     """`frames` are (height, width) uint8, apex up, with the right heart on the screen's left."""
-    chambers = [structure for structure in track.classes if structure is not Structure.MYO]
+    chambers: list[Structure] = [structure for structure in track.classes if structure is not Structure.MYO]
     area = {chamber: track.area(chamber) for chamber in chambers}
     right = left = np.zeros(len(frames))
     onset, spots, clutter = None, np.empty(0, SPOT), np.zeros((len(frames), CLUTTER_LEVELS), np.float32)

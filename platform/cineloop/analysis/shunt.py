@@ -83,7 +83,7 @@ def grade_study(measurement: Measurement, grader: Grader) -> Finding:
 
 def grade_of(bubbles: int) -> Grade:
     """The clinical table: 0, 1 to 10, 11 to 30, over 30."""
-    return Grade(np.digitize(bubbles, FEWEST_BUBBLES))
+    return Grade(int(np.digitize(bubbles, FEWEST_BUBBLES)))
 
 
 def cycles_since_filling(measurement: Measurement, grader: Grader) -> np.ndarray | NonDiagnostic:

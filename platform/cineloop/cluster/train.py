@@ -19,6 +19,7 @@ import torch
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
+from ray.train.v2.api.config import FailureConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from cineloop.batches.worker import Worker
@@ -131,7 +132,7 @@ def _trainer(work: Callable[[Worker], Iterator[Any]], placement: Placement, rela
         run_config=ray.train.RunConfig(
             name=f"cineloop-{uuid.uuid4().hex[:8]}",
             storage_path=folder,
-            failure_config=ray.train.FailureConfig(controller_failure_limit=0, max_preemption_failures=0),
+            failure_config=FailureConfig(controller_failure_limit=0, max_preemption_failures=0),
         ),
     )
 

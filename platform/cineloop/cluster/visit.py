@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-import cineloop
 from cineloop.dataset.storage import Store
 from cineloop.errors import CineloopError, InputError
 
@@ -36,7 +35,7 @@ def visit(seen: Sequence[str], written: Sequence[str], home_mark: str) -> Visit:
 def software() -> str:
     """With a digest of the code, since two checkouts may have one version number."""
     code = hashlib.sha256()
-    for path in sorted(Path(cineloop.__file__).parent.rglob("*.py")):
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         code.update(path.read_bytes())
     return f"cineloop with code {code.hexdigest()[:8]} on PyTorch {version('torch').partition('+')[0]}"
 

@@ -25,7 +25,7 @@ class Method(ABC, Generic[Batch]):
     def __init__(self, network: nn.Module, worker: Worker) -> None:
         self.network, self.worker = network, worker
 
-    def advance(self, step: int, steps: int) -> None:  # noqa: B027
+    def advance(self, step: int, steps: int) -> None:
         """Runs on the host before each step, to refill a pool or ramp a weight in place."""
 
     @abstractmethod

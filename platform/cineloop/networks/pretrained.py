@@ -63,7 +63,9 @@ def _transformers() -> ModuleType:
     try:
         import transformers
     except ImportError:
-        raise InputError("A pretrained encoder needs an extra: pip install 'cineloop[pretrained]'") from None
+        raise InputError(
+            "A pretrained encoder needs an extra. In cineloop's checkout: pip install '.[pretrained]'"
+        ) from None
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     return transformers

@@ -68,7 +68,9 @@ class Heart:
         pose, depth = self._pose(script, frame), self.sector.depth
         return {
             chamber: Cavity(
-                *pose.apply([at.base, at.tip]) * depth + self.sector.apex, at.half_width * pose.scale * depth
+                base=pose.apply([at.base])[0] * depth + self.sector.apex,
+                tip=pose.apply([at.tip])[0] * depth + self.sector.apex,
+                half_width=at.half_width * pose.scale * depth,
             )
             for chamber, at in self._anatomy(script.beat[frame] % 1).items()
         }

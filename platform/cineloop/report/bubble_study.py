@@ -104,7 +104,7 @@ def overlay_video(study: BubbleStudy, frames: range, fps: int) -> bytes:
             picture = overlay(study, frame, VIDEO_HEIGHT)
             if frame == frames[0]:
                 stream.height, stream.width = picture.shape[:2]
-            planes = cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420)
+            planes = np.asarray(cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420), np.uint8)
             video.mux(stream.encode(av.VideoFrame.from_ndarray(planes, "yuv420p")))
         video.mux(stream.encode())
     return buffer.getvalue()

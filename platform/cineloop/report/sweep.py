@@ -107,4 +107,5 @@ def _dots(axes: Axes, trials: Sequence[Trial], places: Sequence[float | str]) ->
     size, alpha = (5, 0.3) if len(trials) > MANY else (25, 1.0)
     for state, colour in COLOURS.items():
         if points := [(x, trial.score) for x, trial in zip(places, trials, strict=True) if trial.state == state]:
-            axes.scatter(*zip(*points, strict=True), s=size, c=colour, alpha=alpha, linewidths=0, label=state)
+            across, scores = zip(*points, strict=True)
+            axes.scatter(across, scores, s=size, c=colour, alpha=alpha, linewidths=0, label=state)

@@ -22,5 +22,5 @@ def to_still(frame: np.ndarray, size: int = STILL_SIZE) -> np.ndarray:
     scale = size / max(height, width)
     height, width = max(1, round(height * scale)), max(1, round(width * scale))
     still = np.zeros((size, size), np.uint8)
-    still[:height, :width] = Image.fromarray(frame).resize((width, height), Image.Resampling.BILINEAR)
+    still[:height, :width] = np.asarray(Image.fromarray(frame).resize((width, height), Image.Resampling.BILINEAR))
     return still

@@ -38,7 +38,7 @@ def _values(name: str, text: str, settings: Settings) -> Range | list[Any]:
     ends = [typed(word) for word in text.removesuffix(":log").split(":")]
     if len(ends) != 2 or isinstance(ends[0], str) or ends[0] >= ends[1] or (log and ends[0] <= 0):
         raise InputError(f"--vary {name}={text} needs two rising numbers, both above 0 for a log scale. {HOW}")
-    return Range(*ends, log=log)
+    return Range(ends[0], ends[1], log=log)
 
 
 def holds(values: Range | Sequence[Any], value: Any) -> bool:

@@ -53,7 +53,7 @@ def evaluate_model(model: Model, selection: Selection, splits: Sequence[Split]) 
         raise InputError(
             f"The model was trained on {len(trained_on):,} of the {stills['patient'].n_unique():,} patients in the "
             f"{' and '.join(splits)} split of {selection.dataset.location}, so its score there would be too high. "
-            "Choose patients that it never saw: another --split or dataset, or the --dev-size and --fold it trained with."
+            "Choose others: another --split or dataset, or the --dev-size and --fold that it trained with."
         )
     evaluation: Evaluation = task(model.kind, "evaluate").evaluate(model, selection, splits)
     if tuned_on := patients_seen(model.seen.tuned, stills) & set(evaluation.rows["patient"]):

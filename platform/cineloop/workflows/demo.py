@@ -46,7 +46,7 @@ class Chapter:
 
 
 def demo() -> Demo:
-    """Run both pipelines on phantom data, offline: ingest, train, sweep, promote and predict. Names start with demo-."""
+    """Ingest, train, sweep, promote and predict on phantom data, offline. Its models are named demo-KIND."""
     stills, videos = demo_dataset("tmed2"), demo_dataset("echocp")
     views = _chapter("fixmatch", stills)
     stenosis = _chapter("diagnosis", stills, "view-thresholds")

@@ -103,7 +103,7 @@ def sweep(
         resume: The id of an unfinished sweep, to go on from its finished trials.
     """
     from_file = read_yaml(config) if config else {}
-    asked = {
+    asked: dict[str, Any] = {
         "sweep": search_name,
         "model": str(model) if model else None,
         "vary": varied(from_file.pop("vary", {}), vary),

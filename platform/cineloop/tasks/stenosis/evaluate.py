@@ -27,8 +27,10 @@ def evaluate(model: StenosisModel, selection: Selection, splits: Sequence[Split]
     rows = diagnosed.studies.with_columns(_truth=truth, _probabilities=probabilities, _images=evidence.image_counts)
 
     def score(some: pl.DataFrame) -> Scores:
-        columns = (some[name].to_numpy() for name in ("patient", "_truth", "_probabilities", "_images"))
-        return stenosis_scores(*columns, baselines=model.spec.baselines)
+        patient, grade, answers, images = (
+            some[name].to_numpy() for name in ("patient", "_truth", "_probabilities", "_images")
+        )
+        return stenosis_scores(patient, grade, answers, images, model.spec.baselines)
 
     def cards() -> list[Card]:
         weights = image_weights(evidence, decision)

@@ -39,7 +39,8 @@ def evaluate(model: ViewModel, selection: Selection, splits: Sequence[Split]) ->
     )
 
     def score(some: pl.DataFrame) -> Scores:
-        return classification_scores(*(some[name].to_numpy() for name in ("patient", "_truth", "_correct")), labels)
+        patient, label, correct = (some[name].to_numpy() for name in ("patient", "_truth", "_correct"))
+        return classification_scores(patient, label, correct, labels)
 
     def details() -> Details:
         from cineloop.report.figures import confusion_figure
