@@ -94,8 +94,8 @@ def _chapter(recipe: str, data: Path, sweep: Literal["view-thresholds", "bubble-
     if sweep:
         swept = cineloop.sweep(sweep, data=data, model=model, trials=CANDIDATES)
         model, reports["The search for its thresholds"] = swept.model or model, swept.report
-    # The gate wants 10 validation patients, and a demo has time for only a few videos.
-    decision = cineloop.promote(model, data=data, min_patients=2)
+    # The gate wants a clear lead on 10 validation patients, and a demo has time for only a few videos.
+    decision = cineloop.promote(model, data=data, min_patients=2, beat_constant="value")
     scored = cineloop.evaluate(model, data=data)
     layout = LAYOUTS[kind]
     new_files = _phantom(layout, NEW_PATIENTS[layout], seed=1)
