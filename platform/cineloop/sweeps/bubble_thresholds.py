@@ -5,10 +5,10 @@ Half the candidates count bubbles and half use EchoCP's intensity thresholds, si
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import polars as pl
+from matplotlib.figure import Figure
 
 from cineloop.analysis.candidates import held_out_choices
 from cineloop.analysis.measurement import FIRST_CONTRAST
@@ -67,7 +67,7 @@ def run(request: Request, selection: Selection, run: Run) -> Outcome:
     studies, before = measure_graded(model, selection.dataset, videos), model.spec.grader
     study = request.study(run, SPACE)
     candidates, hits = candidates_for(studies, planned(request.trials)), partial(bubble_hits, studies, before)
-    seconds = score_candidates(study, run, candidates, hits, partial(np.mean, axis=1), MOST_ACTORS)
+    seconds = score_candidates(study, run, candidates, hits, lambda right: right.mean(axis=1), MOST_ACTORS)
 
     trials, real = study.trials(), not selection.dataset.synthetic
     scored = {method: Scored([t for t in trials if t.params["method"] == method]) for method in SPACES}
@@ -127,8 +127,8 @@ def _grader(scored: dict[Method, Scored], eligible: Sequence[Method], grader: Gr
     return grader
 
 
-def _figures(scored: dict[Method, Scored]) -> dict[str, Any]:
-    drawn = {}
+def _figures(scored: dict[Method, Scored]) -> dict[str, Figure]:
+    drawn: dict[str, Figure] = {}
     for method, each in scored.items():
         chosen = each.trials[each.landscape.middle(each.hits.mean(axis=1))]
         label = f"Grade accuracy, {method}"

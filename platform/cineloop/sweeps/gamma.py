@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from matplotlib.figure import Figure
 from torch import Tensor
 
 from cineloop.analysis.trials import Space, Trial, in_words
@@ -159,7 +160,7 @@ def _findings(trials: list[Trial], winner: Trial, steps: int) -> list[str]:
     ]
 
 
-def _figures(trials: list[Trial], space: Space, winner: Trial) -> dict[str, Any]:
+def _figures(trials: list[Trial], space: Space, winner: Trial) -> dict[str, Figure]:
     drawn = {
         "history": figures.history_figure(trials, "Balanced accuracy"),
         "curves": figures.curves_figure(trials, "gamma"),
