@@ -109,7 +109,7 @@ def spread(space: Space, count: int) -> list[dict[str, Any]]:
 
 def importances(trials: Sequence[Trial], space: Space) -> dict[str, float]:
     """Each setting's share in setting the best trials apart, by PED-ANOVA. Empty if the trials cannot tell."""
-    scored = [Trial(trial.number, trial.params, score=trial.score) for trial in trials if trial.score is not None]
+    scored = [Trial(0, {name: t.params[name] for name in space}, score=t.score) for t in trials if t.score is not None]
     if len({trial.score for trial in scored}) < 2:
         return {}
     study = optuna.create_study(direction="maximize")

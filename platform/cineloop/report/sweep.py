@@ -22,7 +22,7 @@ def history_figure(trials: Sequence[Trial], label: str) -> Figure:
     axes = figure.subplots()
     _dots(axes, trials, [trial.number for trial in trials])
     complete = sorted((trial.number, trial.score or 0) for trial in trials if trial.state == "complete")
-    numbers, scores = zip(*complete, strict=True)
+    numbers, scores = zip(*complete, (max(trial.number for trial in trials), 0), strict=True)
     axes.step(numbers, np.maximum.accumulate(scores), where="post", color="tab:red", label="best so far")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.set(xlabel="Trial", ylabel=label, title="History")

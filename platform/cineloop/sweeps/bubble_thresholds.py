@@ -134,7 +134,7 @@ def _figures(scored: dict[Method, Scored]) -> dict[str, Figure]:
         label = f"Grade accuracy, {method}"
         drawn |= {
             f"{method}_history": figures.history_figure(each.trials, label),
-            f"{method}_importance": figures.importance_figure(importances(each.trials, SPACE)),
+            f"{method}_importance": figures.importance_figure(importances(each.trials, SPACES[method])),
             f"{method}_settings": figures.slices_figure(each.trials, SPACES[method], chosen, label),
         }
     return drawn
