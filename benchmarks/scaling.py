@@ -3,6 +3,7 @@
 The bytes are the kernel's count for the loopback interface, so run it on an idle machine.
 """
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -18,7 +19,7 @@ from cineloop.cluster.session import connect
 from cineloop.cluster.train import run_workers
 from cineloop.recipes.budget import ON_A_CPU, Budget
 
-REPEATS, SECONDS = 5, 1.5
+REPEATS, SECONDS = 5, 1.0
 BUDGETS = (ON_A_CPU[5_000], ON_A_CPU[None])  # the defaults for CAMUS and for TMED-2
 
 
@@ -41,7 +42,7 @@ def compare(budget: Budget, worker: Worker) -> str:
     steps = int(SECONDS / worker.mean(torch.tensor(seconds_a_step(together, 2)))) + 1
     one, two, sent = [], [], []
     for _ in range(REPEATS):
-        one.append(seconds_a_step(alone, steps) if worker.rank == 0 else 0.0)
+        one.append(seconds_a_step(alone, steps) if worker.rank == 0 else math.nan)  # the other waits
         torch.distributed.barrier()
         before = bytes_sent()
         two.append(seconds_a_step(together, steps))
