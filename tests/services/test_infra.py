@@ -54,3 +54,12 @@ def test_kubernetes_accepts_the_pods_the_volume_and_the_policy():
     assert f"ray=={cluster['spec']['rayVersion']}" in (CHECKOUT / "constraints.txt").read_text().split()
     assert job["clusterSelector"] == {"ray.io/cluster": cluster["metadata"]["name"]}
     assert (CHECKOUT / job["entrypoint"].split()[0]).is_file()
+
+
+def test_ray_accepts_the_runtime_environment():
+    from ray.runtime_env import RuntimeEnv
+
+    fields = yaml.safe_load((INFRA / "runtime-env.yaml").read_text())
+    environment = RuntimeEnv(**fields)
+    assert set(fields) <= RuntimeEnv.known_fields
+    assert all((CHECKOUT / folder).is_dir() for folder in (environment["working_dir"], *environment["py_modules"]))
