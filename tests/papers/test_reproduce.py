@@ -82,7 +82,7 @@ def test_tmed2_goes_on_where_it_stopped_and_scores_outside_data(tmp_path, monkey
 @pytest.mark.slow
 def test_echocp_finishes_on_the_phantom(tmp_path, monkeypatch):
     monkeypatch.setitem(echocp.QUICK_SETTINGS, "steps", 4)
-    cineloop.phantom(tmp_path / "source", layout="echocp", patients=5)
+    cineloop.phantom(tmp_path / "source", layout="echocp", patients=12)
     data = cineloop.ingest(tmp_path / "source", tmp_path / "dataset").dataset
     done = cineloop.reproduce("echocp", data=data, quick=True)
     assert all({"dice", "grade_accuracy"} <= set(metrics) for metrics in done.results.values())
