@@ -47,11 +47,16 @@ def watch(process, listening):
 def observe(dataset, log):
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     listening, flags = set(), ["--data", dataset, "--steps", "40", "--workers", "2"]
-    with log.open("w") as output, subprocess.Popen([SCRIPTS / "cineloop", "up"], stderr=output, stdout=output) as up:
+    bare = {name: os.environ[name] for name in ("HOME", "PATH")}  # without what importing cineloop has set
+    client = bare | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # Ray's own program would look up its outward route
+    with (
+        log.open("w") as output,
+        subprocess.Popen([SCRIPTS / "cineloop", "up"], stderr=output, stdout=output, env=bare) as up,
+    ):
         try:
             wait_until(lambda: "Ready" in log.read_text() or up.poll() is not None)
             submit = [SCRIPTS / "ray", "job", "submit", "--", "jobs/fixmatch.py", *flags]
-            watch(subprocess.Popen(submit, stdout=output, stderr=output), listening)
+            watch(subprocess.Popen(submit, stdout=output, stderr=output, env=client), listening)
             with urllib.request.urlopen("http://127.0.0.1:5000/api/2.0/mlflow/model-versions/search") as reply:
                 shown = [each["name"] for each in json.load(reply).get("model_versions", [])]
         finally:
