@@ -1,0 +1,1 @@
+"""Ratios measured side by side. docs/speed.md gives the current figures."""
