@@ -7,7 +7,7 @@ from cineloop.errors import InputError
 from cineloop.papers import echocp, tmed2
 from cineloop.papers.experiment import Cell, Results, work_in_words
 from cineloop.tasks.selection import Selection
-from tests.builders import build_dataset
+from tests.builders import build_dataset, write_bubble_source, write_sheet, write_source
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +26,18 @@ def test_the_full_plan_is_the_papers(phantom):
     cells = [cell for cell in tmed2.plan(phantom, None, quick=False, gpu=True) if cell.column == "paper"]
     assert [cell.networks["diagnosis"].gamma for cell in cells] == [3, 1, 1] * 3
     assert work_in_words(cells) == f"27 network(s) to train: {27 * 53_250:,} steps, on {9 * 53_250 * 510:,} images"
+
+
+def test_tmed2s_table_3_counts_each_set(tmp_path):
+    rows = write_source(tmp_path / "source", 5, ("PLAX", "A4C"), unlabelled=2, diagnoses=("none",))
+    for index, row in enumerate(rows[:10]):
+        row["split"] = ("train", "train", "val", "test", "train")[index // 2]
+    del rows[0]["view"], rows[8]["diagnosis"], rows[9]["diagnosis"]
+    write_sheet(tmp_path / "source" / "labels.csv", rows)
+    dataset = Dataset.open(cineloop.ingest(tmp_path / "source", tmp_path / "dataset").dataset)
+    (table,) = tmed2.describe_data(Selection(dataset)).tables
+    assert [row[2] for row in table.rows] == ["2 / 3 / 1", "1 / 2 / 0", "1 / 2 / 0", "1 / 2 / 0", "2 / 0 / 4"]
+    assert "5 patients have a label" in table.note
 
 
 def test_tmed2s_tables_put_each_figure_in_its_column():
@@ -76,14 +88,17 @@ def test_tmed2_goes_on_where_it_stopped_and_scores_outside_data(tmp_path, monkey
     assert begun == ["default", "paper", "paper"]
     assert {"outside/fixmatch", *(f"stenosis/{name}" for name in tmed2.STRATEGIES)} <= set(done.results["paper-479-0"])
     assert not done.comparable
-    assert "not the TMED-2 release, so our columns cannot be compared" in done.report.read_text(encoding="utf-8")
+    page = done.report.read_text(encoding="utf-8")
+    for part in ("not the TMED-2 release, so our columns cannot be compared", "(Table 3)", "D.1)", "E.1): our default"):
+        assert part in page
 
 
 @pytest.mark.slow
 def test_echocp_finishes_on_the_phantom(tmp_path, monkeypatch):
     monkeypatch.setitem(echocp.QUICK_SETTINGS, "steps", 4)
-    cineloop.phantom(tmp_path / "source", layout="echocp", patients=12)
-    data = cineloop.ingest(tmp_path / "source", tmp_path / "dataset").dataset
+    data = cineloop.ingest(write_bubble_source(tmp_path / "source"), tmp_path / "dataset").dataset
     done = cineloop.reproduce("echocp", data=data, quick=True)
     assert all({"dice", "grade_accuracy"} <= set(metrics) for metrics in done.results.values())
-    assert "This data is synthetic" in done.report.read_text(encoding="utf-8")
+    page = done.report.read_text(encoding="utf-8")
+    for part in ("This data is synthetic", "(Table 2)", "(Figure 1)", "(Figure 4): our default", "Labelled grade 3"):
+        assert part in page

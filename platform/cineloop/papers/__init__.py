@@ -5,4 +5,5 @@ is_the_papers(dataset) -> bool
 plan(dataset, outside, quick, gpu) -> list of Cell, with the data checked
 carry_out(cell, trainer, outside) -> Results
 describe(finished) -> Described
+describe_data(selection) -> Described
 """

@@ -1,5 +1,6 @@
 """EchoCP (Wang et al. 2021): outlines, and shunt grades at rest and under Valsalva."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,26 @@ import numpy as np
 from cineloop.analysis.shunt_scores import NO_GRADE
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
+from cineloop.inference.chambers import ChambersModel
 from cineloop.labels import Grade, Split
-from cineloop.papers.experiment import COLUMNS, HEADINGS, MISSING, SUFFIXES, Cell, Described, Finished, Results
+from cineloop.papers.cohorts import echocp_cohort
+from cineloop.papers.experiment import (
+    COLUMNS,
+    HEADINGS,
+    MISSING,
+    SUFFIXES,
+    Cell,
+    Described,
+    Finished,
+    Gallery,
+    Results,
+    galleries_of,
+)
 from cineloop.recipes.catalog import settings_for
+from cineloop.report.bubble_study import draw_curves
 from cineloop.report.figures import confusion_figure
 from cineloop.report.findings import Table
+from cineloop.report.page import figure_uri
 from cineloop.tasks.chambers import train as chambers
 from cineloop.tasks.evaluation import evaluate_model
 from cineloop.tasks.selection import Selection
@@ -43,6 +59,8 @@ PUBLISHED |= {
     for grade, value in enumerate(values)
 }
 
+describe_data = echocp_cohort
+
 
 def is_the_papers(dataset: Dataset) -> bool:
     return dataset.layouts == ("echocp",) and Selection(dataset).videos(*Split)["patient"].n_unique() == PATIENTS
@@ -61,9 +79,30 @@ def plan(dataset: Dataset, outside: Dataset | None, quick: bool, gpu: bool) -> l
 
 def carry_out(cell: Cell, trainer: Trainer, outside: None) -> Results:
     settings: Any = cell.networks["segmentation"]
-    evaluation = evaluate_model(chambers.train(settings, cell.selection, trainer), cell.selection, [Split.TEST])
-    confusions = {group: counts.tolist() for group, counts in evaluation.details().values["confusions"].items()}
-    return Results(metrics=evaluation.scores.estimates(), confusions=confusions)
+    model = chambers.train(settings, cell.selection, trainer)
+    evaluation = evaluate_model(model, cell.selection, [Split.TEST])
+    details = evaluation.details().values
+    galleries = {f"{heading} (Figure 4)": pictures for heading, pictures in details["galleries"].items()}
+    galleries["The curves behind a grade (Figures 2 and 4)"] = _curves(
+        model, cell.selection, details["confusions"]["all"]
+    )
+    confusions = {group: counts.tolist() for group, counts in details["confusions"].items()}
+    return Results(metrics=evaluation.scores.estimates(), confusions=confusions, galleries=galleries)
+
+
+def _curves(model: ChambersModel, selection: Selection, confusion: np.ndarray) -> Gallery:
+    """Of the first test video that is graded rightly, and the first that is not."""
+    shown: dict[bool, tuple[str, str]] = {}
+    wanted = 2 if 0 < confusion.trace() < confusion.sum() else 1
+    for image, grade in selection.videos(Split.TEST).drop_nulls("grade").select("image", "grade").rows():
+        study = model.grade(chain.from_iterable(selection.dataset.frames(image)))
+        given = study.finding.window_grade
+        if (right := given == grade) not in shown:
+            called = "non-diagnostic" if given is None else f"grade {given:d}"
+            shown[right] = figure_uri(draw_curves(study)), f"Labelled grade {grade}, called {called}"
+        if len(shown) == wanted:
+            break
+    return list(shown.values())
 
 
 def describe(finished: Finished) -> Described:
@@ -97,4 +136,4 @@ def describe(finished: Finished) -> Described:
         "Scores are of the test split, with 95% intervals. The paper does not say which 15 patients it tested on.",
         "The published confusion matrices are the paper's Figure 3. Their precisions and recalls are in the tables.",
     ]
-    return Described(findings, figures, tables)
+    return Described(findings, figures, tables, galleries_of(finished))

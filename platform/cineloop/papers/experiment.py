@@ -1,6 +1,6 @@
 """The parts of an experiment, each of which is run once and kept."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from matplotlib.figure import Figure
@@ -16,6 +16,7 @@ HEADINGS: dict[Column, str] = {"paper": "Our run of the published recipe", "defa
 SUFFIXES: dict[Column, str] = {"paper": "-paper", "default": ""}
 COLUMNS = ("Published", *HEADINGS.values())
 MISSING = "–"
+Gallery = list[tuple[str, str]]  # each picture's data URI and caption
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Results(BaseModel, frozen=True):
 
     metrics: dict[str, Estimate]
     confusions: dict[str, list[list[int]]] = {}
+    galleries: dict[str, Gallery] = {}  # by heading
 
 
 Finished = list[tuple[Cell, Results]]
@@ -43,9 +45,18 @@ Finished = list[tuple[Cell, Results]]
 
 @dataclass(frozen=True)
 class Described:
-    findings: list[str]
-    figures: dict[str, Figure]
-    tables: list[Table]
+    findings: list[str] = field(default_factory=list)
+    figures: dict[str, Figure] = field(default_factory=dict)
+    tables: list[Table] = field(default_factory=list)
+    galleries: dict[str, Gallery] = field(default_factory=dict)
+
+
+def galleries_of(finished: Finished) -> dict[str, Gallery]:
+    return {
+        f"{heading}: {HEADINGS[cell.column].lower()}": pictures
+        for cell, results in finished
+        for heading, pictures in results.galleries.items()
+    }
 
 
 def work_in_words(cells: list[Cell]) -> str:

@@ -15,7 +15,19 @@ from cineloop.inference.model import short_hashes
 from cineloop.inference.stenosis import StenosisModel
 from cineloop.inference.view import ViewModel
 from cineloop.labels import Severity, Split, View
-from cineloop.papers.experiment import COLUMNS, HEADINGS, MISSING, SUFFIXES, Cell, Column, Described, Finished, Results
+from cineloop.papers.cohorts import tmed2_cohort
+from cineloop.papers.experiment import (
+    COLUMNS,
+    HEADINGS,
+    MISSING,
+    SUFFIXES,
+    Cell,
+    Column,
+    Described,
+    Finished,
+    Results,
+    galleries_of,
+)
 from cineloop.recipes.catalog import settings_for
 from cineloop.report.findings import Table
 from cineloop.report.learning_curve import Curve, draw_curves, mean_and_spread
@@ -57,6 +69,8 @@ PUBLISHED_FOLD_0 = {
 }
 SECOND_HAND = "The paper only draws these, so the published figures are second-hand."
 
+describe_data = tmed2_cohort
+
 
 def is_the_papers(dataset: Dataset) -> bool:
     diagnosed = dataset.stills(DEV_SIZE, FOLD).drop_nulls("diagnosis")["study"].n_unique()
@@ -95,21 +109,24 @@ def _cell(column: Column, selection: Selection, quick: bool, gpu: bool) -> Cell:
 
 
 def carry_out(cell: Cell, trainer: Trainer, outside: Dataset | None) -> Results:
-    selection, metrics = cell.selection, {}
+    selection, metrics, galleries = cell.selection, {}, {}
     settings: dict[str, Any] = cell.networks
     # The diagnosis recipe looks for its view model in the stage "view", and finds the supervised one finished there.
     stages = {"supervised": "view", "fixmatch": "fixmatch"}
     viewers = {method: views.train(settings[method], selection, trainer, stage) for method, stage in stages.items()}
     for method, viewer in viewers.items():
-        scores = evaluate_model(viewer.ready(), selection, [Split.TEST]).scores
-        metrics[f"view/{method}"] = scores.estimates()["balanced_accuracy"]
+        evaluation = evaluate_model(viewer.ready(), selection, [Split.TEST])
+        metrics[f"view/{method}"] = evaluation.scores.estimates()["balanced_accuracy"]
+        if (method, selection.dev_size, selection.fold) == ("fixmatch", DEV_SIZE, FOLD):
+            drawn = evaluation.details().values["galleries"]
+            galleries = {f"{heading} of FixMatch, with Grad-CAM (Figure E.1)": each for heading, each in drawn.items()}
         if outside:
             scores = evaluate_model(viewer, Selection(outside), list(Split)).scores
             metrics[f"outside/{method}"] = scores.estimates()["recall/A4C"]
     if "diagnosis" in settings:
         model = diagnosis.train(settings["diagnosis"], selection, trainer)
         metrics |= {f"stenosis/{name}": score for name, score in _strategies(cell, model, viewers).items()}
-    return Results(metrics=metrics)
+    return Results(metrics=metrics, galleries=galleries)
 
 
 def _strategies(cell: Cell, model: StenosisModel, viewers: dict[str, ViewModel]) -> dict[str, Estimate]:
@@ -153,7 +170,7 @@ def describe(finished: Finished) -> Described:
     ]
     findings += ["The outside A4C test was left out: --outside gives its data."] if "outside" not in measured else []
     findings += ["Stenosis was left out, since the data has no diagnoses."] if "stenosis" not in measured else []
-    return Described(findings, figures, tables)
+    return Described(findings, figures, tables, galleries_of(finished))
 
 
 def _scores(finished: Finished, column: Column, metric: str) -> list[tuple[Selection, Estimate]]:

@@ -23,11 +23,11 @@ def findings_files(
     figures: Mapping[str, Figure],
     tables: Sequence[Table],
     links: Mapping[str, str],
+    galleries: Mapping[str, Sequence[tuple[str, str]]] | None = None,
 ) -> dict[str, bytes]:
     """`report.html`, which needs no other file, and each of its figures."""
     pictures = {name: figure_png(figure) for name, figure in figures.items()}
     sources = {name: data_uri(content, "image/png") for name, content in pictures.items()}
-    page = render_page(
-        "findings.html", title=title, warnings=warnings, findings=findings, figures=sources, tables=tables, links=links
-    )
+    parts = {"findings": findings, "figures": sources, "tables": tables, "galleries": galleries or {}}
+    page = render_page("findings.html", title=title, warnings=warnings, links=links, **parts)
     return {"report.html": page.encode()} | {f"{name}.png": content for name, content in pictures.items()}

@@ -17,9 +17,10 @@ from cineloop.dataset.reader import Dataset
 from cineloop.dataset.storage import Store
 from cineloop.errors import CineloopError, InputError
 from cineloop.home import home
-from cineloop.papers.experiment import HEADINGS, Cell, Results, work_in_words
+from cineloop.papers.experiment import HEADINGS, Cell, Finished, Results, work_in_words
 from cineloop.report.findings import findings_files
 from cineloop.tasks.job import require_for_training, run_store
+from cineloop.tasks.selection import Selection
 from cineloop.tasks.trainer import Trainer
 from cineloop.tracking.run import Run, patiently
 from cineloop.workflows.result import Result
@@ -69,9 +70,7 @@ def reproduce(
         try:
             with FileLock(home("locks") / f"{key}.lock", timeout=0), _run(store, paper, dataset, quick).active() as run:
                 finished = [(cell, _results(experiment, cell, other, store, run, placement)) for cell in cells]
-                described = experiment.describe(finished)
-                parts = described.findings, described.figures, described.tables
-                files = findings_files(f"Reproducing {experiment.TITLE}", warnings, *parts, {"MLflow": run.link})
+                files = _report(experiment, dataset, finished, warnings, run)
                 for name, content in files.items():
                     (home("reports", key) / name).write_bytes(content)
                 patiently(lambda: run.log_files(files))
@@ -89,6 +88,21 @@ def reproduce(
         results={cell.name: results.metrics for cell, results in finished},
         report=home("reports", key) / "report.html",
         link=run.link,
+    )
+
+
+def _report(
+    experiment: ModuleType, dataset: Dataset, finished: Finished, warnings: list[str], run: Run
+) -> dict[str, bytes]:
+    results, data = experiment.describe(finished), experiment.describe_data(Selection(dataset))
+    return findings_files(
+        f"Reproducing {experiment.TITLE}",
+        warnings,
+        results.findings,
+        results.figures,
+        [*results.tables, *data.tables],
+        {"MLflow": run.link},
+        data.galleries | results.galleries,
     )
 
 
