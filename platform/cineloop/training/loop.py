@@ -11,6 +11,7 @@ import torch
 from cineloop.batches.worker import Worker
 from cineloop.errors import CineloopError
 from cineloop.methods.method import Method
+from cineloop.training.memory import memory_kept
 from cineloop.training.schedule import Schedule
 from cineloop.training.state import Checkpoint, State
 from cineloop.training.step import Step
@@ -34,12 +35,16 @@ def fit(
     state = State(method.network, schedule, worker)
     if start:
         state.restore(start)
+    with memory_kept(worker.device):
+        yield from _train(method, state, schedule)
+
+
+def _train(method: Method, state: State, schedule: Schedule) -> Iterator[Report | Checkpoint]:
     step = Step(method, state, schedule)
     stretch = min(MOST_STEPS_BETWEEN_REPORTS, -(-schedule.steps // REPORTS))
-
     while state.step < schedule.steps:
         # Seeding each stretch lets a resumed run draw what an uninterrupted one would.
-        _seed(schedule.seed, state.step, worker.rank + 1)
+        _seed(schedule.seed, state.step, state.worker.rank + 1)
         first, started = state.step, time.perf_counter()
         step()
         while state.step % stretch and not schedule.validates_at(state.step):

@@ -2,7 +2,6 @@
 
 import copy
 import json
-from collections import defaultdict
 from dataclasses import dataclass
 
 import safetensors.torch
@@ -11,9 +10,8 @@ from torch import Tensor, nn
 
 from cineloop.batches.precision import place
 from cineloop.batches.worker import Worker
+from cineloop.training.optimizer import Optimizer
 from cineloop.training.schedule import Schedule
-
-MOMENTUM = 0.9
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class State:
         self.network, self.worker = network.train(), worker
         self.average = copy.deepcopy(network).eval().requires_grad_(False)
         self.trained = [weight for weight in network.parameters() if weight.requires_grad]
-        self.optimizer = _optimizer(self.trained, schedule)
+        self.optimizer = Optimizer(self.trained, schedule)
         self.step = 0
         self.history: list[tuple[int, dict[str, float]]] = []
         self.best, self.best_score, self.best_step = _copy(self.average), -torch.inf, 0
@@ -67,7 +65,7 @@ class State:
 
     def checkpoint(self) -> Checkpoint:
         groups = {"network": self.network.state_dict(), "average": self.average.state_dict(), "best": self.best}
-        groups |= {f"optimizer/{index}": slots for index, slots in self.optimizer.state_dict()["state"].items()}
+        groups["optimizer"] = self.optimizer.slots
         tensors = {f"{group}/{name}": value for group, values in groups.items() for name, value in values.items()}
         notes = json.dumps({"history": self.history, "best_score": self.best_score, "best_step": self.best_step})
         tensors["notes"] = torch.frombuffer(bytearray(notes.encode()), dtype=torch.uint8)
@@ -76,29 +74,12 @@ class State:
     def restore(self, checkpoint: Checkpoint) -> None:
         self.network.load_state_dict(checkpoint.group("network/"))
         self.average.load_state_dict(checkpoint.group("average/"))
-        weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
-        slots: dict[int, dict[str, Tensor]] = defaultdict(dict)
-        for path, value in checkpoint.group("optimizer/").items():
-            index, name = path.split("/")
-            weight = weights[int(index)]
-            # A fused optimiser walks memory in order, so its slots must be laid out as the channels-last weights are.
-            slots[int(index)][name] = torch.empty_like(weight).copy_(value) if value.ndim else value
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": slots})
+        stored = checkpoint.group("optimizer/")
+        for name, slot in self.optimizer.slots.items():
+            slot.copy_(stored[name])
         notes = checkpoint.notes()
         self.step, self.history = checkpoint.step, [(step, metrics) for step, metrics in notes["history"]]
         self.best, self.best_score, self.best_step = checkpoint.best_weights(), notes["best_score"], notes["best_step"]
-
-
-def _optimizer(weights: list[nn.Parameter], schedule: Schedule) -> torch.optim.Optimizer:
-    groups = [
-        {"params": [weight for weight in weights if weight.ndim > 1], "weight_decay": schedule.weight_decay},
-        {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0.0},  # norms and biases
-    ]
-    if schedule.optimizer == "sgd":
-        return torch.optim.SGD(groups, schedule.learning_rate, MOMENTUM, nesterov=True, fused=True)
-    return torch.optim.Adam(
-        groups, schedule.learning_rate, fused=True, decoupled_weight_decay=schedule.optimizer == "adamw"
-    )
 
 
 def _floats(network: nn.Module) -> list[Tensor]:

@@ -37,9 +37,7 @@ class Step:
         self._method.advance(state.step, schedule.steps)
         self._backward()
         state.worker.mean(self._gradients)
-        for group in state.optimizer.param_groups:
-            group["lr"] = schedule.learning_rate_at(state.step)
-        state.optimizer.step()
+        state.optimizer.step(schedule.learning_rate_at(state.step))
         state.update_average(schedule.ema_at(state.step))
         state.step += 1
         self._summed += 1
