@@ -1,3 +1,6 @@
+import io
+
+import av
 import cv2
 import numpy as np
 import pydicom
@@ -5,6 +8,7 @@ import pytest
 from pydicom import uid
 from pydicom.pixels import convert_color_space
 
+from cineloop.sources.formats import dicom
 from cineloop.sources.scan import Reason, Skipped, open_scan, scan_from_array
 from tests.sources import screens
 from tests.sources.dicoms import by_gdcm, by_pillow, compressed, dataset, region, save, with_palette
@@ -96,6 +100,33 @@ def test_jpeg_ybr_is_converted_once(tmp_path):
     assert np.median(frame[frame > 27]) == pytest.approx(middle, abs=2)
 
 
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.RLELossless])
+def test_colours_are_those_that_pydicom_gives(syntax, tmp_path):
+    ds = dataset(np.random.default_rng(0).integers(0, 256, (2, 31, 45, 3), np.uint8), "YBR_FULL")
+    path = save(run_length(ds) if syntax.is_compressed else ds, tmp_path / "IM1")
+    np.testing.assert_array_equal(list(dicom.read(path).screens()), pydicom.dcmread(path).pixel_array)
+
+
+@pytest.mark.parametrize(
+    ("syntax", "codec", "container"),
+    [
+        (uid.MPEG2MPML, "mpeg2video", "mpeg2video"),
+        (uid.MPEG4HP41, "libx264", "mp4"),
+        (uid.MPEG4HP41, "libx264", "mpegts"),
+    ],
+)
+def test_mpeg_is_read_with_the_tags_ids_and_rate(syntax, codec, container, tmp_path):
+    frames = np.stack([cv2.resize(frame, (112, 96)) for frame in GREY])
+    with av.open(stream := io.BytesIO(), "w", container) as video:
+        track = video.add_stream(codec, 25, width=112, height=96, bit_rate=10**7)
+        for frame in [*(av.VideoFrame.from_ndarray(frame, "gray") for frame in frames), None]:
+            video.mux(track.encode(frame))
+    halves = [stream.getvalue()[:500], stream.getvalue()[500:]]
+    recording = dicom.read(save(compressed(dataset(frames, FrameTime=20), syntax, halves), tmp_path / "IM1"))
+    assert (recording.frame_count, recording.fps, recording.patient_id) == (3, 50, "0012345")
+    assert np.abs(np.stack(list(recording.greys())).astype(int) - frames).mean() < 2
+
+
 def test_a_file_without_preamble_is_read(expected, tmp_path):
     ds = dataset(GREY)
     del ds.file_meta
@@ -165,4 +196,4 @@ def test_a_report_and_an_unknown_syntax_are_told_from_damage(tmp_path):
     report = dataset(GREY, SOPClassUID=uid.ComprehensiveSRStorage)
     del report.PixelData, report.Rows
     assert reason_for(save(report, tmp_path / "SR1")) == Reason.NOT_AN_IMAGE
-    assert reason_for(save(compressed(dataset(GREY), uid.MPEG2MPML, [b"00"]), tmp_path / "IM1")) == Reason.UNSUPPORTED
+    assert reason_for(save(compressed(dataset(GREY), uid.JPEG2000MC, [b"00"]), tmp_path / "IM1")) == Reason.UNSUPPORTED

@@ -17,6 +17,7 @@ _SIGNATURES = {
     "video": rb".{4}(ftyp|moov|mdat|wide|free)|RIFF.{4}AVI |\x1aE\xdf\xa3|0&\xb2u|\0\0\x01\xba",
     "nifti": rb"\x1f\x8b|.{344}n\+1\0|.{4}n\+2\0",
 }
+_ARCHIVES = (b"PK\x03\x04", b"7z\xbc\xaf", b"Rar!")
 
 
 def format_of(start: bytes) -> str:
@@ -26,6 +27,8 @@ def format_of(start: bytes) -> str:
     for name, signature in _SIGNATURES.items():
         if re.match(signature, start, re.DOTALL):
             return name
+    if start.startswith(_ARCHIVES):
+        raise Skipped(Reason.NOT_AN_IMAGE, "It is an archive or a document. If it holds scans, unpack it first.")
     raise Skipped(Reason.NOT_AN_IMAGE, "It is not DICOM, NIfTI, a picture or a video.")
 
 

@@ -4,22 +4,22 @@ import io
 import warnings
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import pydicom
 from pydicom import uid
 from pydicom.dataelem import RawDataElement
-from pydicom.encaps import encapsulate, generate_frames
-from pydicom.pixels import apply_color_lut, as_pixel_options, get_decoder
+from pydicom.encaps import generate_fragments, parse_basic_offsets
+from pydicom.pixels import apply_color_lut, as_pixel_options
 from pydicom.pixels.utils import get_expected_length
 
-from cineloop.sources.formats import dicom_tags, gdcm_process
-from cineloop.sources.formats.recording import Recording, to_bytes
+from cineloop.sources.formats import dicom_frames, dicom_tags
+from cineloop.sources.formats.recording import Frames, Recording, to_bytes
 from cineloop.sources.skipped import Reason, Skipped, check_size
 
-MAX_INFLATED_BYTES = 256 * 2**20
+MAX_HELD_BYTES = 256 * 2**20  # of a deflated or MPEG file, which is in memory whole
 _ULTRASOUND = ("US", "OT", "SC", "")  # converters and screen captures write the last three
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 
@@ -35,34 +35,58 @@ def read(path: Path) -> Recording:
         frame_count = int(header.get("NumberOfFrames") or 1)
         check_size(header.Rows, header.Columns, frame_count)
         syntax = _transfer_syntax(header)
-        source = header.buffer.getvalue() if syntax.is_deflated else path  # type: ignore[union-attr]
-        if pixels.length != _UNDEFINED_LENGTH:
-            stored = len(source) if isinstance(source, bytes) else path.stat().st_size
-            if min(pixels.length, stored - pixels.value_tell) < get_expected_length(header):
-                raise EOFError
-        options = as_pixel_options(header, pixel_keyword="PixelData", pixel_vr=pixels.VR or "OW")
-        palette = _palette(header, syntax) if header.PhotometricInterpretation == "PALETTE COLOR" else None
-        white = 2**header.BitsStored - 1 if header.PhotometricInterpretation == "MONOCHROME1" else None
-
-        def decoded() -> Iterator[np.ndarray]:
-            with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
-                file.seek(pixels.value_tell)
-                for frame in _decode(file, syntax, options):
-                    if palette is not None:
-                        yield palette.take(frame, axis=0, mode="clip")
-                    else:
-                        yield np.ascontiguousarray(frame if white is None else white - frame)
-
-        return Recording(
-            screens=lambda: to_bytes(decoded()),
-            frame_count=frame_count,
-            fps=dicom_tags.fps(header) if frame_count > 1 else None,
+        if syntax in uid.MPEGTransferSyntaxes:
+            recording = _video(path, pixels)
+        else:
+            recording = Recording(_screens(path, header, pixels, syntax), frame_count)
+        return replace(
+            recording,
+            fps=dicom_tags.fps(header) if recording.frame_count > 1 else None,
             spacing_mm=dicom_tags.spacing_mm(header),
             patient_id=dicom_tags.text(header, "PatientID"),
             study_id=dicom_tags.text(header, "StudyInstanceUID"),
             instance_id=dicom_tags.text(header, "SOPInstanceUID"),
             tagged_as=dicom_tags.other_mode(header),
         )
+
+
+def _screens(path: Path, header: pydicom.FileDataset, pixels: RawDataElement, syntax: uid.UID) -> Frames:
+    dicom_frames.require_decoder(syntax)
+    source = header.buffer.getvalue() if syntax.is_deflated else path  # type: ignore[union-attr]
+    if pixels.length != _UNDEFINED_LENGTH:
+        stored = len(source) if isinstance(source, bytes) else path.stat().st_size
+        if min(pixels.length, stored - pixels.value_tell) < get_expected_length(header):
+            raise EOFError
+    options = as_pixel_options(header, pixel_keyword="PixelData", pixel_vr=pixels.VR or "OW")
+    palette = _palette(header, syntax) if header.PhotometricInterpretation == "PALETTE COLOR" else None
+    white = 2**header.BitsStored - 1 if header.PhotometricInterpretation == "MONOCHROME1" else None
+
+    def decoded() -> Iterator[np.ndarray]:
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+            file.seek(pixels.value_tell)
+            for frame in dicom_frames.decode(file, syntax, options):
+                if palette is not None:
+                    yield palette.take(frame, axis=0, mode="clip")
+                else:
+                    yield np.ascontiguousarray(frame if white is None else white - frame)
+
+    return lambda: to_bytes(decoded())
+
+
+def _video(path: Path, pixels: RawDataElement) -> Recording:
+    from cineloop.sources.formats import video
+
+    _check_held_size(path.stat().st_size)
+    with path.open("rb") as file:
+        file.seek(pixels.value_tell)
+        parse_basic_offsets(file)
+        return video.read(b"".join(generate_fragments(file)))
+
+
+def _check_held_size(size: int) -> None:
+    if size > MAX_HELD_BYTES:
+        detail = f"It is deflated or MPEG, and holds over {MAX_HELD_BYTES // 2**20} MiB. Export it as JPEG or RLE."
+        raise Skipped(Reason.TOO_LARGE, detail)
 
 
 def _check_inflated_size(path: Path) -> None:
@@ -75,9 +99,7 @@ def _check_inflated_size(path: Path) -> None:
         inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
         while piece := file.read(2**14):
             size += len(inflater.decompress(piece))
-            if size > MAX_INFLATED_BYTES:
-                detail = f"It inflates to over {MAX_INFLATED_BYTES // 2**20} MiB. Export it in another transfer syntax."
-                raise Skipped(Reason.TOO_LARGE, detail)
+            _check_held_size(size)
 
 
 def _pixel_element(header: pydicom.FileDataset) -> RawDataElement:
@@ -91,44 +113,11 @@ def _pixel_element(header: pydicom.FileDataset) -> RawDataElement:
 
 
 def _transfer_syntax(header: pydicom.FileDataset) -> uid.UID:
-    syntax = header.file_meta.get("TransferSyntaxUID")
-    if not syntax:
-        implicit, little_endian = header.original_encoding
-        explicit = uid.ExplicitVRLittleEndian if little_endian else uid.ExplicitVRBigEndian
-        syntax = uid.ImplicitVRLittleEndian if implicit else explicit
-    try:
-        if get_decoder(syntax).is_available:
-            return syntax
-    except NotImplementedError:
-        pass
-    name = "a private transfer syntax" if syntax.is_private else syntax.name
-    raise Skipped(Reason.UNSUPPORTED, f"There is no decoder for {name}. Export it uncompressed, or as JPEG or RLE.")
-
-
-def _decode(file: BinaryIO, syntax: uid.UID, options: dict) -> Iterator[np.ndarray]:
-    """Frames as grey, RGB or palette indices: pydicom has turned YBR into RGB already.
-
-    Each is decoded as a still. pydicom's own iterator forgets that a cine is 4:2:2 after its first frame.
-    """
-    count, offsets = options["number_of_frames"], options.get("extended_offsets")
-    still: dict = options | {"number_of_frames": 1}
-    still.pop("extended_offsets", None)
-    decoder, start = get_decoder(syntax), file.tell()
-    plugin = next((name for name in ("pillow", "pydicom") if name in decoder.available_plugins), "")
-    needs_gdcm = not plugin or (syntax == uid.JPEGExtended12Bit and options["bits_stored"] > 8)
-    streams = generate_frames(file, number_of_frames=count, extended_offsets=offsets)
-    for index in range(count):
-        with warnings.catch_warnings(action="ignore"):
-            if not decoder.is_encapsulated:
-                file.seek(start)
-                frame, _ = decoder.as_array(file, index=index, **options)
-            elif (stream := next(streams, None)) is None:
-                raise EOFError
-            elif needs_gdcm:
-                frame = gdcm_process.decode(stream, syntax, still)
-            else:
-                frame, _ = decoder.as_array(encapsulate([stream]), decoding_plugin=plugin, **still)
-        yield frame
+    if syntax := header.file_meta.get("TransferSyntaxUID"):
+        return syntax
+    implicit, little_endian = header.original_encoding
+    explicit = uid.ExplicitVRLittleEndian if little_endian else uid.ExplicitVRBigEndian
+    return uid.ImplicitVRLittleEndian if implicit else explicit
 
 
 def _palette(header: pydicom.FileDataset, syntax: uid.UID) -> np.ndarray:

@@ -1,6 +1,5 @@
 """NIfTI stills (x, y) and cines (x, y, t). nibabel reads the header; frames are read in one pass, forwards."""
 
-import gzip
 import io
 import math
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
+from isal import igzip
 
 from cineloop.sources.formats.recording import Recording, to_bytes
 from cineloop.sources.skipped import Reason, Skipped, check_size
@@ -54,7 +54,7 @@ def read_labels(path: Path) -> Iterator[np.ndarray]:
 def _open(path: Path) -> io.BufferedIOBase:
     with path.open("rb") as file:
         zipped = file.read(2) == b"\x1f\x8b"
-    return gzip.open(path) if zipped else path.open("rb")
+    return igzip.open(path) if zipped else path.open("rb")
 
 
 def _header(file: io.BufferedIOBase) -> nibabel.Nifti1Header:

@@ -1,5 +1,6 @@
 """MP4, MOV, AVI, Matroska, WMV and MPEG, through PyAV."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,29 +14,32 @@ from cineloop.sources.formats.recording import Recording, to_grey
 from cineloop.sources.skipped import MAX_FRAME_PIXELS, Reason, Skipped, check_size
 
 # Naming the containers keeps FFmpeg from following a playlist to another file or host.
-_OPTIONS = {"format_whitelist": "mov,avi,matroska,asf,mpeg", "max_pixels": str(4 * MAX_FRAME_PIXELS)}
+_CONTAINERS = "mov,avi,matroska,asf,mpeg,mpegts,mpegvideo,h264,hevc"
+_OPTIONS = {"format_whitelist": _CONTAINERS, "max_pixels": str(4 * MAX_FRAME_PIXELS)}
 _LUMA_FIRST = {f"yuv{full}{layout}p" for full in ("", "j") for layout in (411, 420, 422, 440, 444)}
 _TO_FULL_RANGE = np.clip(np.rint((np.arange(256) - 16) * 255 / 219), 0, 255).astype(np.uint8)
 
 
-def read(path: Path) -> Recording:
-    with _open(path) as (container, stream):
+def read(source: Path | bytes) -> Recording:
+    """From a file, or from the stream that a DICOM file holds."""
+    with _open(source) as (container, stream):
         height, width = stream.codec_context.height, stream.codec_context.width
         check_size(height, width, stream.frames or 1)
         frame_count = _count_frames(container, stream)
         check_size(height, width, frame_count)
         rate = stream.average_rate if frame_count > 1 else None
     return Recording(
-        screens=lambda: (_upright(frame, frame.to_ndarray(format="rgb24")) for frame in _decode(path)),
-        lumas=lambda: (_upright(frame, _luma(frame)) for frame in _decode(path)),
+        screens=lambda: (_upright(frame, frame.to_ndarray(format="rgb24")) for frame in _decode(source)),
+        lumas=lambda: (_upright(frame, _luma(frame)) for frame in _decode(source)),
         frame_count=frame_count,
         fps=float(rate) if rate else None,
     )
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[tuple[av.container.InputContainer, av.VideoStream]]:
-    with av.open(f"file:{path}", options=_OPTIONS, metadata_errors="replace") as container:
+def _open(source: Path | bytes) -> Iterator[tuple[av.container.InputContainer, av.VideoStream]]:
+    file = io.BytesIO(source) if isinstance(source, bytes) else f"file:{source}"
+    with av.open(file, "r", options=_OPTIONS, metadata_errors="replace") as container:
         if not container.streams.video:
             raise Skipped(Reason.NOT_AN_IMAGE, "The file has no video track.")
         stream = container.streams.video[0]
@@ -59,8 +63,8 @@ def _count_frames(container: av.container.InputContainer, stream: av.VideoStream
     return shown
 
 
-def _decode(path: Path) -> Iterator[av.VideoFrame]:
-    with _open(path) as (container, stream):
+def _decode(source: Path | bytes) -> Iterator[av.VideoFrame]:
+    with _open(source) as (container, stream):
         for frame in container.decode(stream):
             if frame.is_corrupt:
                 raise ValueError

@@ -37,14 +37,21 @@ def morph(image: np.ndarray, operation: int, height: int, width: int | None = No
 
 def patches(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Connected patches: an (h, w) map of numbers from 1, and rows of left, top, width, height and area."""
-    # Only the rows in use are visited: most of these masks are nearly empty.
-    numbers, rows = np.zeros(mask.shape, np.int32), np.asarray(mask.any(axis=1))
-    if not rows.any():
-        return numbers, np.empty((0, 5), np.int32)
-    rows[1:] |= rows[:-1].copy()
-    _, numbers[rows], boxes, _ = cv2.connectedComponentsWithStats(mask[rows].view(np.uint8))
-    boxes[1:, 1] = np.flatnonzero(rows)[boxes[1:, 1].astype(int)]
-    return numbers, boxes[1:]
+    if not mask.any():
+        return np.zeros(mask.shape, np.int32), np.empty((0, 5), np.int64)
+    count, numbers = cv2.connectedComponents(mask.view(np.uint8))
+    # OpenCV's own statistics visit every pixel. These visit each row's runs, which is several times faster.
+    framed = cv2.copyMakeBorder(mask.view(np.uint8), 0, 0, 1, 1, cv2.BORDER_CONSTANT).reshape(-1)
+    rows, columns = np.divmod(np.flatnonzero(framed[1:] != framed[:-1]), mask.shape[1] + 2)
+    rows, starts, stops = rows[::2], columns[::2], columns[1::2]
+    owners = numbers[rows, starts] - 1
+    left, top, right, bottom = np.full((4, count - 1), [[max(mask.shape)]] * 2 + [[0]] * 2)
+    np.minimum.at(left, owners, starts)
+    np.minimum.at(top, owners, rows)
+    np.maximum.at(right, owners, stops)
+    np.maximum.at(bottom, owners, rows + 1)
+    area = np.bincount(owners, stops - starts).astype(np.int64)
+    return numbers, np.column_stack([left, top, right - left, bottom - top, area])
 
 
 def chosen(numbers: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -132,18 +139,18 @@ def _sort_patches(level: np.ndarray, solid: np.ndarray) -> tuple[np.ndarray, np.
         return solid, solid
     left, _, width, height, area = boxes.T
     edges = morph(level, cv2.MORPH_GRADIENT, 3)
-    where = numbers[solid]
+    where, levels = numbers[solid].astype(np.intp), level[solid]
     sharpness = np.bincount(where, edges[solid])[1:] / area
     bar = (area > 0.85 * width * height) & (np.minimum(width, height) < 0.08 * max(level.shape))
     largest = (area * ~bar).argmax()
     # Text is all edges. A symbol is small, and ends abruptly where an echo fades.
     rim = solid & ~morph(solid, cv2.MORPH_ERODE, 3)
-    rim_step = morph(level, cv2.MORPH_GRADIENT, 5)[rim]
-    rim_sharpness = np.bincount(numbers[rim], rim_step, len(area) + 1)[1:]
-    abruptness = rim_sharpness / np.maximum(np.bincount(numbers[rim], minlength=len(area) + 1)[1:], 1)
-    brightness = np.bincount(where, level[solid])[1:] / area
+    rim_step, on_rim = morph(level, cv2.MORPH_GRADIENT, 5)[rim], numbers[rim]
+    rim_sharpness = np.bincount(on_rim, rim_step, len(area) + 1)[1:]
+    abruptness = rim_sharpness / np.maximum(np.bincount(on_rim, minlength=len(area) + 1)[1:], 1)
+    brightness = np.bincount(where, levels)[1:] / area
     small = area < 0.004 * level.size
-    gaps = np.bincount(where, level[solid] < 0.3 * brightness[where - 1])[1:] / area
+    gaps = np.bincount(where, levels < (0.3 * brightness)[where - 1])[1:] / area
     text = (sharpness > max(45, 2 * sharpness[largest])) & (small | (gaps > 0.22))
     symbol = small & (abruptness > np.maximum(30, 0.85 * brightness))
     echo = ~(text | symbol | bar)

@@ -61,9 +61,9 @@ class Fan:
         columns = np.flatnonzero(mask.any(axis=0))
         rows = len(mask) - 1 - mask[::-1].argmax(axis=0)[columns]
         depths = np.hypot(rows - self.apex[0], columns - self.apex[1])
-        offsets = depths[None] - depths[:, None]
-        tolerance = max(1.5, 0.006 * depths.max())
-        ending, passing = (np.abs(offsets) <= tolerance).mean(axis=1), (offsets > tolerance).mean(axis=1)
+        tolerance, ordered = max(1.5, 0.006 * depths.max()), np.sort(depths)
+        shorter, within = ordered.searchsorted(depths - tolerance), ordered.searchsorted(depths + tolerance, "right")
+        ending, passing = (within - shorter) / len(depths), (len(depths) - within) / len(depths)
         best = (ending - 2 * passing).argmax()
         return float(depths[best] + tolerance), float(ending[best])
 

@@ -1,0 +1,85 @@
+"""DICOM pixel data to frames: pydicom's decoders, with Pillow and OpenCV for the two steps that it does slowly."""
+
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any, BinaryIO
+
+import cv2
+import numpy as np
+from PIL import Image
+from pydicom import uid
+from pydicom.encaps import encapsulate, generate_frames
+from pydicom.pixels import get_decoder
+
+from cineloop.sources.formats import gdcm_process
+from cineloop.sources.skipped import Reason, Skipped
+
+# DICOM PS3.3 C.7.6.3.1.2. The last column centres the chroma, and adds a half for rounding.
+_FROM_YBR = np.array([[1, 0, 1.402], [1, -0.114 * 1.772 / 0.587, -0.299 * 1.402 / 0.587], [1, 1.772, 0]], np.float32)
+_FROM_YBR = np.column_stack([_FROM_YBR, 0.5 - 128 * _FROM_YBR[:, 1:].sum(axis=1, dtype=float)])
+
+Options = dict[str, Any]
+
+
+def require_decoder(syntax: uid.UID) -> None:
+    with suppress(NotImplementedError):
+        if get_decoder(syntax).is_available:
+            return
+    name = "a private transfer syntax" if syntax.is_private else syntax.name
+    raise Skipped(Reason.UNSUPPORTED, f"There is no decoder for {name}. Export it uncompressed, or as JPEG or RLE.")
+
+
+def decode(file: BinaryIO, syntax: uid.UID, options: Options) -> Iterator[np.ndarray]:
+    """Frames as grey, RGB or palette indices, from a file that is at the start of its pixel data.
+
+    Each is decoded as a still. pydicom's own iterator forgets that a cine is 4:2:2 after its first frame.
+    """
+    count, offsets = options["number_of_frames"], options.get("extended_offsets")
+    still = {name: value for name, value in options.items() if name != "extended_offsets"} | {"number_of_frames": 1}
+    decoder, start = get_decoder(syntax), file.tell()
+    plugin = next((name for name in ("pillow", "pydicom") if name in decoder.available_plugins), "")
+    needs_gdcm = not plugin or (syntax == uid.JPEGExtended12Bit and options["bits_stored"] > 8)
+    streams = generate_frames(file, number_of_frames=count, extended_offsets=offsets)
+    for index in range(count):
+        with warnings.catch_warnings(action="ignore"):
+            if not decoder.is_encapsulated:
+                file.seek(start)
+                frame = _as_rgb(*decoder.as_array(file, index=index, raw=True, **options))
+            elif (stream := next(streams, None)) is None:
+                raise EOFError
+            elif needs_gdcm:
+                frame = gdcm_process.decode(stream, syntax, still)
+            elif syntax == uid.RLELossless and options["bits_allocated"] == 8:
+                frame = _as_rgb(*_run_length(stream, still))
+            else:
+                frame = _as_rgb(*decoder.as_array(encapsulate([stream]), raw=True, decoding_plugin=plugin, **still))
+        yield frame
+
+
+def _run_length(stream: bytes, still: Options) -> tuple[np.ndarray, Options]:
+    """Each colour plane is in TIFF's PackBits. DICOM PS3.5 G."""
+    count, *starts = struct.unpack_from("<16I", stream)
+    if count != still["samples_per_pixel"]:
+        raise ValueError
+    size = still["rows"] * still["columns"], 1
+    planes = (
+        Image.frombytes("L", size, stream[start:stop], "packbits", "L").tobytes()
+        for start, stop in pairwise([*starts[:count], len(stream)])
+    )
+    options = still | {"planar_configuration": 1}
+    if options["photometric_interpretation"] == "YBR_FULL_422":  # the planes are whole, whatever the tag says
+        options["photometric_interpretation"] = "YBR_FULL"
+    return get_decoder(uid.ExplicitVRLittleEndian).as_array(bytearray().join(planes), raw=True, **options)
+
+
+def _as_rgb(frame: np.ndarray, about: Options) -> np.ndarray:
+    """`about` says how the frame came out, which for JPEG is not always as the tags say."""
+    if about["photometric_interpretation"] not in ("YBR_FULL", "YBR_FULL_422"):
+        return frame
+    if frame.dtype != np.uint8:
+        raise Skipped(Reason.UNSUPPORTED, "It is YBR of more than 8 bits. Export it as RGB.")
+    colours = cv2.transform(frame.astype(np.float32, order="C"), _FROM_YBR)
+    return colours.clip(0, 255, out=colours).astype(np.uint8)
