@@ -1,6 +1,10 @@
 """Errors that a user can act on. The command line prints them without a traceback."""
 
+import errno
 import re
+from collections.abc import Collection
+
+WRONG_PATH = {errno.ENOENT, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG}
 
 
 class CineloopError(Exception):
@@ -13,6 +17,19 @@ class InputError(CineloopError):
     """Bad input. The message names the file, the cause and the fix."""
 
     exit_status = 2
+
+
+def no_such(kind: str, name: object, choices: Collection[str]) -> InputError:
+    return InputError(
+        f"There is no {kind} {name!r}. {likely_meant(str(name), choices)}Choose from {', '.join(choices)}."
+    )
+
+
+def likely_meant(word: str, choices: Collection[str]) -> str:
+    """A question and a space, or nothing if no choice is close."""
+    from difflib import get_close_matches
+
+    return "".join(f"Did you mean {close}? " for close in get_close_matches(word, choices, n=1, cutoff=0.7))
 
 
 def without_secrets(text: str) -> str:

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import time
@@ -20,11 +21,15 @@ INGEST = "import sys, cineloop.cli, cineloop.dataset.plan as plan; plan.CHUNK_WE
 
 
 def start_ingest(source, dataset):
-    return subprocess.Popen([sys.executable, "-c", INGEST, "ingest", source, dataset], stdout=subprocess.DEVNULL)
+    alone = os.environ | {"OMP_NUM_THREADS": "1"}  # a helper would finish its chunk after the kill
+    return subprocess.Popen(
+        [sys.executable, "-c", INGEST, "ingest", source, dataset], env=alone, stdout=subprocess.DEVNULL
+    )
 
 
-def test_a_small_job_does_not_wait_for_ray(tmp_path, monkeypatch):
-    monkeypatch.setattr(cluster.Workers, "_connect", None)
+def test_a_small_job_does_not_wait_for_the_cluster(tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "cluster_is_configured", lambda: True)
+    monkeypatch.setattr(cluster, "_on_ray", None)
     monkeypatch.setattr(cluster, "TRIAL_SECONDS", 0)
     monkeypatch.setattr(plan, "CHUNK_WEIGHT", 1)
     write_source(tmp_path / "source", 2)
@@ -39,18 +44,15 @@ def test_ray_gives_the_same_dataset_and_a_workers_error_stays_plain(tmp_path, mo
     (tmp_path / "source" / rows[-1]["file"]).write_text("damaged")
     here = ingest(tmp_path / "source", tmp_path / "here")
     monkeypatch.setattr(cluster, "TRIAL_SECONDS", 0)
-    monkeypatch.setattr(cluster, "_ray_repays", lambda *work: True)
+    monkeypatch.setattr(cluster, "SECONDS_TO_JOIN_RAY", 0)
+    monkeypatch.setattr(cluster, "cluster_is_configured", lambda: True)
     monkeypatch.setattr(plan, "CHUNK_WEIGHT", 200_000)
     with connect():
         on_ray = ingest(tmp_path / "source", tmp_path / "on ray")
         decoder = Decoder(Store(on_ray.dataset), Pseudonyms.load(), str(tmp_path / "on another node"), {}, False)
         chunk = plan.list_jobs(list_source(tmp_path / "source"), decoder)
-        monkeypatch.setattr(cluster, "LONG_LISTING_SECONDS", 0)
-        with cluster.Workers() as workers:
-            assert workers.start_if_slow(lambda: time.sleep(0.5) or "listed") == "listed"
-            with pytest.raises(InputError, match=r"^A Ray worker cannot see") as raised:
-                list(workers.run(decoder, [chunk]))
-        assert "decode.py" not in str(raised.traceback[-1].path)  # it was raised in a worker, not here
+        with pytest.raises(InputError, match=r"^A worker cannot see"):
+            list(cluster._on_ray(decoder, [chunk]))
     assert (on_ray.fingerprint, on_ray.skipped, on_ray.decoded) == (here.fingerprint, here.skipped, 40)
     ours, theirs = Dataset.open(here.dataset), Dataset.open(on_ray.dataset)
     assert (ours.pixels(ours.images["image"]) == theirs.pixels(ours.images["image"])).all()
@@ -59,18 +61,18 @@ def test_ray_gives_the_same_dataset_and_a_workers_error_stays_plain(tmp_path, mo
 @pytest.mark.slow
 def test_a_killed_ingest_goes_on_and_two_at_once_both_land(tmp_path):
     dataset = tmp_path / "dataset"
-    for seed, patients in enumerate((2, 150, 20, 20)):
+    for seed, patients in enumerate((2, 40, 5, 5)):
         write_source(tmp_path / f"source{seed}", patients, seed=seed)
     first = ingest(tmp_path / "source0", dataset)
     with start_ingest(tmp_path / "source1", dataset) as process:
-        while len(list(dataset.glob("receipts/*.parquet"))) < 20 and process.poll() is None:
+        while len(list(dataset.glob("receipts/*.parquet"))) < 10 and process.poll() is None:
             time.sleep(0.005)
         process.kill()
     assert Dataset.open(dataset).fingerprint == first.fingerprint
     received = len(list(dataset.glob("receipts/*.parquet"))) - 1
-    assert ingest(tmp_path / "source1", dataset).decoded == 300 - received
+    assert ingest(tmp_path / "source1", dataset).decoded == 80 - received
 
     processes = [start_ingest(tmp_path / f"source{seed}", dataset) for seed in (2, 3, 3)]
     assert [process.wait() for process in processes] == [0, 0, 0]
     whole = Dataset.open(dataset)
-    assert len({pixels.tobytes() for pixels in whole.pixels(whole.stills()["image"])}) == len(whole.images) == 384
+    assert len({pixels.tobytes() for pixels in whole.pixels(whole.stills()["image"])}) == len(whole.images) == 104

@@ -1,5 +1,6 @@
 import json
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,22 @@ def test_pixels_come_in_the_order_asked_from_only_the_row_groups_needed(tmp_path
         dataset.pixels(["i0"])
 
 
+def test_masks_come_in_the_order_asked_with_one_read_a_part(tmp_path, monkeypatch):
+    for seed in (0, 1):
+        write_source(tmp_path / f"source{seed}", 3, ["A2C", "A4C", "PLAX"], masks=True, seed=seed)
+        result = ingest(tmp_path / f"source{seed}", tmp_path / "dataset")
+    dataset = Dataset.open(result.dataset)
+    asked = dataset.masks().sample(60, with_replacement=True, seed=0)
+    reads, read = [], pq.ParquetFile.read_row_groups
+    monkeypatch.setattr(pq.ParquetFile, "read_row_groups", lambda *a, **k: reads.append(a) or read(*a, **k))
+    frames, masks = zip(*dataset.annotated(asked), strict=True)
+    assert len(reads) == 2
+    np.testing.assert_array_equal(frames, dataset.pixels(asked["image"]))
+    tops = asked["view"].replace_strict({"A2C": 10, "A4C": 24, "PLAX": 38})
+    assert [mask.any(axis=1).argmax() for mask in masks] == tops.to_list()
+    assert not list(dataset.annotated(asked.clear()))
+
+
 def test_two_labs_get_the_same_rows_splits_and_fingerprint(tmp_path, monkeypatch):
     datasets = []
     for key in ("one", "two"):
@@ -43,7 +60,7 @@ def test_two_labs_get_the_same_rows_splits_and_fingerprint(tmp_path, monkeypatch
 
 
 def test_what_is_not_a_readable_dataset_says_so(tmp_path):
-    with pytest.raises(InputError, match="not a dataset"):
+    with pytest.raises(InputError, match="not a dataset: nothing is there"):
         Dataset.open(tmp_path / "nothing")
     with pytest.raises(InputError, match="neither a local path nor"):
         Dataset.open("ftp://127.0.0.1/dataset")
@@ -55,4 +72,7 @@ def test_what_is_not_a_readable_dataset_says_so(tmp_path):
         Dataset.open(dataset.location).stills()
     Path(dataset.location, "manifests", "000002.json").write_text(json.dumps({"format_version": 9}))
     with pytest.raises(InputError, match="has format 9"):
+        Dataset.open(dataset.location)
+    shutil.rmtree(Path(dataset.location, "manifests"))
+    with pytest.raises(InputError, match="did not finish"):
         Dataset.open(dataset.location)

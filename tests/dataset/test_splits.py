@@ -31,6 +31,11 @@ def test_patients_keep_their_split_and_every_class_its_shares_as_data_is_added(d
         assert all(abs(own.count(split) - share * len(own)) < 1.25 for split, share in SHARES.items())
 
 
+@given(st.lists(st.sampled_from(["none", "early", "significant"]), min_size=3, max_size=9), st.integers(0, 9))
+def test_three_patients_are_enough_for_every_split(diagnoses, seed):
+    assert set(splits([patient(n, diagnosis=diagnosis) for n, diagnosis in enumerate(diagnoses)], seed)) == set(SHARES)
+
+
 def test_the_draw_depends_on_the_seed_and_not_on_names_or_order():
     rows = [patient(number, view="A4C") for number in range(30)]
     renamed = [row | {"patient": f"q{99 - number}"} for number, row in enumerate(rows)]

@@ -1,3 +1,6 @@
+import shlex
+from unittest.mock import Mock
+
 import numpy as np
 import polars as pl
 import pytest
@@ -34,6 +37,17 @@ def test_an_export_read_back_relabels_the_same_rows_and_outlives_the_sources_she
     assert Dataset.open(dataset.location).stills().equals(expected)
     with pytest.raises(InputError, match="not empty"):
         export(dataset.location, tmp_path / "out")
+
+
+def test_a_stopped_export_can_be_run_again_and_its_hint_typed(tmp_path, monkeypatch):
+    dataset, out = build_dataset(tmp_path, 1), tmp_path / "à étiqueter"
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr("cineloop.dataset.export.as_text", Mock(side_effect=KeyboardInterrupt))
+        export(dataset.location, out)
+    hint = export(dataset.location, out).summary().splitlines()[-1]
+    assert shlex.split(hint) == ["cineloop", "ingest", str(out), dataset.location]
+    with pytest.raises(InputError, match="on S3"):
+        export(dataset.location, "s3://bucket/out")
 
 
 def test_one_exported_still_relabels_its_study_and_moves_its_patient(tmp_path):

@@ -62,6 +62,8 @@ def test_nothing_kept_is_an_error_and_makes_no_dataset(source, dataset):
     (source / "notes.txt").write_text("notes")
     with pytest.raises(InputError, match="1 not an image"):
         ingest(source, dataset)
+    with pytest.raises(InputError, match="unpack it first"):
+        ingest(shutil.make_archive(source, "zip", source), dataset)
     with pytest.raises(InputError, match="not a dataset"):
         Dataset.open(dataset)
 
@@ -162,7 +164,28 @@ def test_files_with_no_patient_are_neither_one_patient_nor_held_out(source, data
     write_sheet(source / "labels.csv", [row | {"patient": ""} for row in write_source(source, 5)])
     result = ingest(source, dataset)
     assert result.splits == {"train": 10, "val": 0, "test": 0}
-    assert "10 image(s) have no patient id" in result.summary()
+    assert "No patient id for 10 images" in result.summary()
+
+
+def test_the_summary_says_what_training_will_lack(source, dataset):
+    rows = write_source(source, 2, ["A4C"])
+    summary = ingest(source, dataset).summary()
+    assert "No patient is in test." in summary
+    assert "every view is A4C" in summary
+    write_sheet(source / "labels.csv", [row | {"view": ""} for row in rows])
+    assert "Nothing has a label" in ingest(source, dataset).summary()
+
+
+def test_a_cine_outlives_a_bad_mask_but_not_its_own_damage(source, dataset):
+    frames = [still(t) for t in range(3)]
+    for name, masks in (("whole", 2), ("cut", 3)):
+        write_nifti(source / f"{name}.nii", frames)
+        write_nifti(source / f"{name}_gt.nii", np.ones((masks, 112, 112), np.uint8))
+    os.truncate(source / "cut.nii", 30_000)
+    write_sheet(source / "labels.csv", [{"file": f"{name}.nii", "mask": f"{name}_gt.nii"} for name in ("whole", "cut")])
+    result = ingest(source, dataset)
+    assert result.skipped == {"bad mask": 1, "corrupt": 1, "mask of a skipped file": 1, "sheet": 1}
+    np.testing.assert_array_equal(*Dataset.open(dataset).frames(*files_of(result)["image"]), frames)
 
 
 def test_a_cine_is_stored_whole_once_it_has_a_grade_or_the_flag(source, dataset):
@@ -209,6 +232,7 @@ def test_a_stopped_ingest_leaves_the_dataset_whole_and_goes_on_from_there(source
     before = ingest(source, dataset)
     write_source(source, 10, seed=1)
     monkeypatch.setattr(plan, "CHUNK_WEIGHT", 200_000)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     opened.clear()
     with monkeypatch.context() as patch:
         to_still = decode.to_still
@@ -219,7 +243,7 @@ def test_a_stopped_ingest_leaves_the_dataset_whole_and_goes_on_from_there(source
             return to_still(frame)
 
         patch.setattr(decode, "to_still", interrupt_the_twelfth)
-        with pytest.raises(KeyboardInterrupt):
+        with pytest.raises(KeyboardInterrupt, match="Run the same command"):
             ingest(source, dataset)
     assert Dataset.open(dataset).fingerprint == before.fingerprint
     assert not list(dataset.rglob("*.draft"))
@@ -242,11 +266,19 @@ def test_an_ingest_that_is_overtaken_goes_on_top(source, dataset, tmp_path, monk
     assert (result.version, result.patients, len(Dataset.open(dataset, 1).stills())) == (2, 5, 6)
 
 
-def test_a_dataset_inside_its_source_is_not_ingested(source):
+def test_a_dataset_may_lie_in_its_source_and_wrong_places_are_named(source):
     write_source(source, 1)
     assert ingest(source, source / "dataset").files == ingest(str(source), str(source / "dataset")).files == 3
     with pytest.raises(InputError, match="its own source"):
         ingest(source, source)
+    with pytest.raises(InputError, match="a part of the source"):
+        ingest(source, source / "images")
+    with pytest.raises(InputError, match="Name a sheet with --labels"):
+        ingest(source, source / "labels.csv")
+    with pytest.raises(InputError, match="Check the path"):
+        ingest(source, source / "labels.csv" / "dataset")
+    with pytest.raises(InputError, match="a dataset already"):
+        ingest(source / "dataset", source / "images")
     shutil.rmtree(source)
     with pytest.raises(InputError, match="neither a file nor a folder"):
         ingest(source, source.with_name("dataset"))

@@ -76,7 +76,7 @@ def test_one_command_gives_every_file_its_outcome(tmp_path, shared_data):
         ("row without file", [10]),
         ("conflict", [7, 8]),
     ]
-    assert "6 image(s) have no patient id" in result.summary()
+    assert "No patient id for 6 images" in result.summary()
 
     dataset, ids = Dataset.open(result.dataset), dict(ledger.select("file", "id").rows())
     diagnosed = dataset.stills().drop_nulls("diagnosis").sort("diagnosis").select("image", "diagnosis", "site")

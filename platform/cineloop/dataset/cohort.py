@@ -1,8 +1,11 @@
 """Counts of a dataset, by split and class."""
 
+from collections.abc import Mapping
+
 import polars as pl
 
 from cineloop.labels import Split
+from cineloop.sources.problems import counted
 
 CLASS_UNITS = {"view": ("image", "images"), "diagnosis": ("study", "studies"), "grade": ("image", "cines")}
 
@@ -16,6 +19,15 @@ def totals(images: pl.DataFrame) -> dict[str, int]:
         videos=pl.count("video_part"),
         masks=pl.col("mask_frames").list.len().sum(),
     ).row(0, named=True)
+
+
+def totals_in_words(*, patients: int, studies: int, images: int, videos: int, masks: int, **_: object) -> str:
+    counts = (counted(patients, "patient"), counted(studies, "study", "studies"), counted(images, "still"))
+    return ", ".join((*counts, counted(videos, "whole cine"), counted(masks, "mask")))
+
+
+def counts_in_words(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items())
 
 
 def by_split(images: pl.DataFrame) -> dict[str, dict[str, int]]:

@@ -2,20 +2,23 @@
 
 import csv
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from pathlib import Path
 
 import polars as pl
-from PIL import Image
 
 from cineloop.console import progress
+from cineloop.cores import core_count
 from cineloop.dataset.reader import Dataset
-from cineloop.errors import InputError
+from cineloop.dataset.storage import filling
 from cineloop.labels import Split
-from cineloop.sources.listing import PHANTOM_MARK
+from cineloop.sources import PHANTOM_MARK
 from cineloop.sources.sheet import KEPT
 from cineloop.sources.spelling import as_text
+from cineloop.sources.stills import as_png
 
-STILLS_AT_A_TIME = 8192
+STILLS_AT_A_TIME = 1024
 
 
 def export_stills(
@@ -26,20 +29,30 @@ def export_stills(
     `notes` are more columns, one value an image, for the person who labels. Ingest passes over them, so their
     names should not be those of labels: `predicted_view`, not `view`.
     """
-    if out.exists() and any(out.iterdir()):
-        raise InputError(f"{out} is not empty, and may hold someone's labelling. Give a new folder.")
-    asked = pl.Series("image", images, dtype=pl.String)
-    rows = asked.to_frame().join(dataset.images, on="image", how="left", maintain_order="left")
-    (out / "images").mkdir(parents=True)
-    with progress("Writing", len(rows)) as show:
-        for start in range(0, len(asked), STILLS_AT_A_TIME):
-            some = asked.slice(start, STILLS_AT_A_TIME)
-            for image, pixels in zip(some, dataset.pixels(some), strict=True):
-                Image.fromarray(pixels).save(out / "images" / f"{image}.png", compress_level=1)
-            show(start + len(some))
-    if dataset.synthetic:
-        (out / PHANTOM_MARK).write_text('{"layout": "export"}\n')
+    asked = pl.Series("image", images, dtype=pl.String).to_frame()
+    rows = asked.join(dataset.images, on="image", how="left", maintain_order="left")
+    with filling(out) as draft:
+        _write_pictures(dataset, rows, draft / "images")
+        _write_sheet(dataset, rows, notes or {}, draft / "labels.csv")
+        if dataset.synthetic:
+            (draft / PHANTOM_MARK).write_text('{"layout": "export"}\n')
+    return out / "labels.csv"
 
+
+def _write_pictures(dataset: Dataset, rows: pl.DataFrame, folder: Path) -> None:
+    def write(some: pl.DataFrame) -> int:
+        for image, pixels in zip(some["image"], dataset.pixels(some["image"]), strict=True):
+            (folder / f"{image}.png").write_bytes(as_png(pixels))
+        return len(some)
+
+    folder.mkdir()
+    as_stored = rows.select("image", "still_part", "still_row").sort("still_part", "still_row")
+    with progress("Writing", len(rows)) as show, ThreadPoolExecutor(core_count()) as threads:
+        for done in accumulate(threads.map(write, as_stored.iter_slices(STILLS_AT_A_TIME))):
+            show(done)
+
+
+def _write_sheet(dataset: Dataset, rows: pl.DataFrame, notes: Mapping[str, Sequence[object]], path: Path) -> None:
     # The stored labels, not a scheme's: read back, a hidden label would be taken as removed.
     sheet = rows.select(
         pl.format("images/{}.png", "image").alias("file"),
@@ -50,10 +63,9 @@ def export_stills(
         *(column for column in ("grade", "maneuver") if dataset.images[column].is_not_null().any()),
         *(["split"] if (dataset.images["split"] != Split.TRAIN).any() else []),
     )
-    columns = sheet.to_dict() | {name: rows[KEPT + name] for name in dataset.kept_columns} | dict(notes or {})
-    with (out / "labels.csv").open("w", newline="", encoding="utf-8") as file:
+    columns = sheet.to_dict() | {name: rows[KEPT + name] for name in dataset.kept_columns} | dict(notes)
+    with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(map(as_text, columns))
         for line in zip(*columns.values(), strict=True):
             writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in line)
-    return out / "labels.csv"

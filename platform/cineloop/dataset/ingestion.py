@@ -164,7 +164,9 @@ class Ingestion:
         if not jobs["kept"].any():
             counts = ledger.count_skipped(self.outcomes).items()
             found = some(f"{count:,} {reason}" for reason, count in counts) or "it is empty"
-            raise InputError(f"Nothing in {self.decoder.root} could be kept: {found}.\nSee {self.ledger_path}.")
+            examples = self.outcomes.drop_nulls("detail").head(1).select("file", "detail").rows()
+            lines = [f"Nothing in {self.decoder.root} could be kept: {found}.", *map(": ".join, examples)]
+            raise InputError("\n".join([*lines, f"Each file's reason is in {self.ledger_path}."]))
         scans = scans.hstack(jobs.select("exported", *Stored.column_names())).filter(jobs["kept"])
         return scans, jobs.filter("excluded").join(scans, on="image", how="anti")["image"].drop_nulls()
 

@@ -1,15 +1,21 @@
 """Parquet files of pixels: fixed-size rows, lz4, no dictionary and no statistics, which reads back fastest."""
 
+import math
 import uuid
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Self
+from typing import IO, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cineloop.dataset.storage import Store
+
+PIXELS_A_READ = 2**23
+READERS = 8
 
 
 def new_name(folder: str) -> str:
@@ -24,13 +30,13 @@ class PartWriter(ExitStack):
         self.name = new_name(folder)
         self.rows = 0
         self._store, self._schema, self._rows_a_group = store, pa.schema(schema), rows_a_group
-        self._waiting: list[tuple[bytes | str, ...]] = []
+        self._waiting: list[tuple[bytes, ...]] = []
         self._writer: pq.ParquetWriter | None = None
 
     def __enter__(self) -> Self:
         return self
 
-    def append(self, *cells: bytes | str) -> int:
+    def append(self, *cells: bytes) -> int:
         """Returns the row's number."""
         if self._writer is None:
             file = self.enter_context(self._store.writing(self.name))
@@ -45,8 +51,15 @@ class PartWriter(ExitStack):
 
     def _flush(self) -> None:
         if self._writer and self._waiting:
-            self._writer.write_batch(pa.record_batch(list(zip(*self._waiting, strict=True)), schema=self._schema))
+            columns = map(_column, zip(*self._waiting, strict=True), self._schema.types)
+            self._writer.write_batch(pa.RecordBatch.from_arrays(list(columns), schema=self._schema))
             self._waiting = []
+
+
+def _column(cells: Sequence[bytes], kind: pa.DataType) -> pa.Array:
+    """`pa.array` would import pandas, which takes longer than a small ingest."""
+    ends = [] if pa.types.is_fixed_size_binary(kind) else [np.cumsum([0, *map(len, cells)], dtype=np.int32)]
+    return pa.Array.from_buffers(kind, len(cells), [None, *map(pa.py_buffer, (*ends, b"".join(cells)))])
 
 
 def read_rows(store: Store, part: str, rows: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
@@ -64,7 +77,33 @@ def read_rows(store: Store, part: str, rows: np.ndarray, out: np.ndarray, places
 def stream_rows(store: Store, part: str, rows: Sequence[int], shape: tuple[int, int]) -> Iterator[list[np.ndarray]]:
     """Every column of each of those rows as a `shape` array, from a part with one row a row group."""
     with store.reading(part) as file:
-        parquet = pq.ParquetFile(file)
-        for row in rows:
-            columns = parquet.read_row_group(row, use_threads=False).columns
-            yield [np.frombuffer(column[0].as_buffer(), np.uint8).reshape(shape).copy() for column in columns]
+        parquet, step = _opened(store, file), max(1, PIXELS_A_READ // math.prod(shape))
+        for start in range(0, len(rows), step):
+            for cells in _cells(parquet, rows[start : start + step]):
+                yield [cell.reshape(shape) for cell in cells]
+
+
+def gather_rows(store: Store, places: Sequence[tuple[str, int]]) -> list[list[np.ndarray]]:
+    """For each pair of a part and a row, in order, every column as flat bytes. Each part is opened once."""
+    wanted = defaultdict(list)
+    for part, row in places:
+        wanted[part].append(row)
+
+    def read(part: str) -> Iterator[list[np.ndarray]]:
+        with store.reading(part) as file:
+            return iter(_cells(_opened(store, file), wanted[part]))
+
+    with ThreadPoolExecutor(READERS) as threads:
+        found = dict(zip(wanted, threads.map(read, wanted), strict=True))
+    return [next(found[part]) for part, _ in places]
+
+
+def _opened(store: Store, file: IO[bytes]) -> pq.ParquetFile:
+    """On S3 a request costs more than its bytes, so row groups that lie together are fetched together."""
+    return pq.ParquetFile(file, pre_buffer=not store.is_local)
+
+
+def _cells(parquet: pq.ParquetFile, rows: Sequence[int]) -> list[list[np.ndarray]]:
+    groups, places = np.unique(rows, return_inverse=True)
+    columns = parquet.read_row_groups(groups.tolist(), use_threads=False).columns
+    return [[np.frombuffer(column[place].as_buffer(), np.uint8).copy() for column in columns] for place in places]

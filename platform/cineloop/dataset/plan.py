@@ -1,8 +1,6 @@
 """Which files still need decoding, and in what chunks."""
 
 import os
-from collections.abc import Iterable
-from itertools import islice
 
 import polars as pl
 
@@ -15,6 +13,8 @@ from cineloop.sources.stills import Preprocessing
 
 # Work is weighed in bytes. A chunk is a few seconds of it, which is the most that a kill can lose.
 CHUNK_WEIGHT = 32 * 2**20
+# A small job is cut finer, so that every core has a share and they end together.
+SMALL_JOB_CHUNKS, LIGHTEST_CHUNK = 64, 4 * 2**20
 LIGHTEST_FILE, HEAVIEST_FIRST_FRAME = 16 * 2**10, 256 * 2**10
 FIRST_FRAME_FACTOR, WHOLE_CINE_FACTOR = 3, 8
 
@@ -22,28 +22,18 @@ FIRST_FRAME_FACTOR, WHOLE_CINE_FACTOR = 3, 8
 def list_jobs(source: Source, decoder: Decoder) -> pl.DataFrame:
     """One row a scan: `file`, `size`, `mask`, `named` by the sheet, and `origin`, `stamp` and `mask_stamp`."""
     root = decoder.root if decoder.root.startswith(S3) else os.path.realpath(decoder.root)
-    settings, keyed = f"{Preprocessing().version} {decoder.mirror}", decoder.pseudonyms.of
+    settings, keyed = f"{Preprocessing().version} {decoder.mirror}", decoder.pseudonyms.of_each
 
     def stamped(files: pl.DataFrame) -> pl.DataFrame:
-        files = files.with_columns(
-            origin=_texts(keyed("origin", f"{root}/{file}") for (file,) in files[["file"]].iter_rows())
-        )
-        states = files.select(pl.concat_str("origin", "size", "modified", separator=" ")).iter_rows()
-        return files.with_columns(stamp=_texts(keyed("stamp", state, settings) for (state,) in states))
+        files = files.with_columns(origin=keyed("origin", files["file"], prefix=f"{root}/"))
+        states = files.select(pl.concat_str("origin", "size", "modified", separator=" ") + f"\0{settings}")
+        return files.with_columns(stamp=keyed("stamp", states.to_series()))
 
     masks = stamped(source.entries.filter(pl.col("file").is_in(source.scans["mask"].drop_nulls().implode())))
     masks = masks.select(mask="file", mask_stamp="stamp")
     jobs = stamped(source.scans).join(masks, on="mask", how="left", maintain_order="left")
     named = pl.col("file").is_in(source.links["file"].implode())
     return jobs.select("file", "size", "mask", "origin", "stamp", "mask_stamp", named=named)
-
-
-def _texts(texts: Iterable[str]) -> pl.Series:
-    """A slice at a time, since Python's strings take several times the memory of Polars'."""
-    texts, slices = iter(texts), [pl.Series(dtype=pl.String)]
-    while batch := list(islice(texts, 20_000)):
-        slices.append(pl.Series(batch))
-    return pl.concat(slices)
 
 
 def with_receipts(jobs: pl.DataFrame, store: Store) -> pl.DataFrame:
@@ -87,5 +77,6 @@ def in_chunks(jobs: pl.DataFrame) -> list[pl.DataFrame]:
     first_frame = (pl.col("size") * FIRST_FRAME_FACTOR).clip(LIGHTEST_FILE, HEAVIEST_FIRST_FRAME)
     is_large = pl.col("size") > HEAVIEST_FIRST_FRAME
     weight = pl.when(pl.col("whole") & is_large).then(pl.col("size") * WHOLE_CINE_FACTOR).otherwise(first_frame)
-    jobs = jobs.select("file", "mask", "whole", "origin", "stamp", "mask_stamp", chunk=weight.cum_sum() // CHUNK_WEIGHT)
+    each = (weight.sum() // SMALL_JOB_CHUNKS).clip(LIGHTEST_CHUNK).clip(upper_bound=CHUNK_WEIGHT)
+    jobs = jobs.select("file", "mask", "whole", "origin", "stamp", "mask_stamp", chunk=weight.cum_sum() // each)
     return jobs.partition_by("chunk", include_key=False)

@@ -6,12 +6,14 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Self
 
+import polars as pl
 from filelock import FileLock
 
 from cineloop.home import home
 from cineloop.sources.spelling import is_no_id, plain_id
 
 KEY_VARIABLE = "CINELOOP_ID_KEY"
+DIGITS = 19
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,20 @@ class Pseudonyms:
     def of(self, kind: str, *parts: object) -> str:
         """76 bits after the kind's first letter, which keeps a spreadsheet from reading it as a number."""
         message = "\0".join((kind, *map(str, parts))).encode(errors="surrogateescape")
-        return kind[0] + hashlib.blake2s(message, key=self.key).hexdigest()[:19]
+        return kind[0] + hashlib.blake2s(message, key=self.key).hexdigest()[:DIGITS]
+
+    def of_each(self, kind: str, texts: pl.Series, prefix: str = "") -> pl.Series:
+        """`of(kind, prefix + text)` for each text, several times faster."""
+        begun = hashlib.blake2s(f"{kind}\0{prefix}".encode(errors="surrogateescape"), key=self.key)
+
+        def finish(text: bytes) -> str:
+            (whole := begun.copy()).update(text)
+            return whole.hexdigest()
+
+        # A slice at a time, since Python's strings take several times the memory of Polars'.
+        slices = (texts.slice(start, 20_000).cast(pl.Binary).to_list() for start in range(0, len(texts) + 1, 20_000))
+        digests = pl.concat(pl.Series(list(map(finish, some)), dtype=pl.String) for some in slices)
+        return kind[0] + digests.str.head(DIGITS)
 
     def of_id(self, kind: str, text: str | None, realm: str = "") -> str | None:
         """For a patient or study id, however it is spelled. The same id in another realm is someone else."""

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from cineloop.dataset.parts import read_rows, stream_rows
+from cineloop.dataset.parts import PIXELS_A_READ, READERS, gather_rows, read_rows, stream_rows
 from cineloop.dataset.storage import Store, absolute
 from cineloop.errors import InputError
 from cineloop.labels import Split
@@ -21,6 +21,7 @@ from cineloop.sources.sheet import KEPT
 from cineloop.sources.stills import Preprocessing
 
 DEV_SIZE, FOLD = 479, 0
+FOLDERS = ("manifests", "tables", "stills", "videos", "masks", "receipts")
 COMMON_COLUMNS = ("image", "patient", "study", "split", "pixel_hash")
 STILL_COLUMNS = (*COMMON_COLUMNS, "view", "diagnosis")
 VIDEO_COLUMNS = (*COMMON_COLUMNS, "frames", "height", "width", "fps", "grade", "maneuver")
@@ -34,6 +35,12 @@ def manifest_name(version: int) -> str:
 def versions(store: Store) -> list[int]:
     stems = (name.removeprefix("manifests/").removesuffix(".json") for name in store.names("manifests", ".json"))
     return [int(stem) for stem in stems if stem.isdecimal()]
+
+
+def _why_not(store: Store) -> str:
+    if store.names("receipts", ".parquet"):
+        return " yet: its first ingest did not finish. Run that `cineloop ingest` again, which goes on from there."
+    return f"{'' if store.exists() else ': nothing is there'}. Make one with `cineloop ingest SOURCE DATASET`."
 
 
 def apply_scheme(images: pl.DataFrame, folds: pl.DataFrame, drop_leaks: bool) -> pl.DataFrame:
@@ -74,7 +81,7 @@ class Dataset:
         store = Store(absolute(location))
         found = versions(store)
         if not found:
-            raise InputError(f"{store.location} is not a dataset. Make one with `cineloop ingest SOURCE DATASET`.")
+            raise InputError(f"{store.location} is not a dataset{_why_not(store)}")
         if version is not None and version not in found:
             raise InputError(f"{store.location} has no version {version}: its newest is {max(found)}.")
         name = manifest_name(version or max(found))
@@ -169,7 +176,7 @@ class Dataset:
         def read(part: pl.DataFrame) -> None:
             read_rows(self.store, part["still_part"][0], part["still_row"].to_numpy(), out, part["place"].to_numpy())
 
-        with ThreadPoolExecutor(8) as threads:
+        with ThreadPoolExecutor(READERS) as threads:
             list(threads.map(read, rows.partition_by("still_part")))
         return out
 
@@ -186,11 +193,12 @@ class Dataset:
     def annotated(self, masks: pl.DataFrame) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each of those rows of `masks()`, in order: the frame and its mask, both uint8 (height, width)."""
         stored = self._look_up(masks["image"], "mask_part", "mask_row", "mask_frames", "height", "width")
-        stored = stored.with_columns(frame=masks["frame"], run=pl.struct("mask_part", "height", "width").rle_id())
-        for run in stored.partition_by("run"):
-            rows = [row["mask_row"] + row["mask_frames"].index(row["frame"]) for row in run.iter_rows(named=True)]
-            pairs = stream_rows(self.store, run["mask_part"][0], rows, (run["height"][0], run["width"][0]))
-            yield from ((frame, mask) for frame, mask in pairs)
+        batch = (pl.col("height").cast(pl.Int64) * pl.col("width")).cum_sum() // (4 * PIXELS_A_READ)
+        for some in stored.with_columns(masks["frame"], batch=batch).partition_by("batch", include_key=False):
+            rows = some.rows()
+            places = [(part, first + numbers.index(number)) for part, first, numbers, *_, number in rows]
+            for (frame, mask), (*_, height, width, _) in zip(gather_rows(self.store, places), rows, strict=True):
+                yield frame.reshape(height, width), mask.reshape(height, width)
 
     def _public(self, rows: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
         return rows.select(*columns, *(pl.nth(rows.get_column_index(KEPT + c)).alias(c) for c in self.kept_columns))

@@ -88,10 +88,19 @@ def _draw(patients: pl.DataFrame, shares: Mapping[str, float], seed: int) -> dic
 
     drawn = {}
     waiting = patients.filter(pl.col("split").is_null()).select("patient", "stratum", "signature").rows()
-    for patient, stratum, _ in sorted(waiting, key=lambda row: hashlib.sha256(f"{seed} {row[2]}".encode()).digest()):
+    waiting.sort(key=lambda row: hashlib.sha256(f"{seed} {row[2]}".encode()).digest())
+    for patient, stratum, _ in waiting:
         counts = strata[stratum]
         open_splits = (split for split, share in shares.items() if share)
         drawn[patient] = split = max(open_splits, key=lambda s: shortfall(counts, s) + shortfall(whole, s) / 4)
         counts[split] += 1
         whole[split] += 1
+    # With few patients in each stratum, every one is shortest of train. The fullest strata then give one up.
+    for split in (split for split, share in shares.items() if not whole[split] and share * whole.total() > 0.5):
+        spare = [(patient, stratum) for patient, stratum, _ in waiting if drawn[patient] == Split.TRAIN]
+        if spare and whole[Split.TRAIN] > 1:
+            patient, stratum = max(spare, key=lambda pair: strata[pair[1]][Split.TRAIN])
+            drawn[patient] = split
+            for counts in (strata[stratum], whole):
+                counts.update({split: 1, Split.TRAIN: -1})
     return drawn

@@ -1,19 +1,21 @@
 """A location, local or on S3. This is the one place that builds a file system."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO
 
 import fsspec
 
-from cineloop.errors import CineloopError, InputError, without_secrets
+from cineloop.errors import WRONG_PATH, CineloopError, InputError, without_secrets
 
 S3 = "s3://"
+UNFINISHED = ".cineloop-unfinished-"
 S3_LIMITS = {"connect_timeout": 5, "read_timeout": 30, "retries": {"max_attempts": 2, "mode": "standard"}}
 
 
@@ -29,8 +31,28 @@ def absolute(location: str | os.PathLike[str]) -> str:
 
 def local_folder(location: str | os.PathLike[str]) -> Path:
     if (place := absolute(location)).startswith(S3):
-        raise InputError(f"{place} is on S3, and this writes a local folder. Give one, and copy it there afterwards.")
+        raise InputError(
+            f"{place} is on S3, and this writes to the local disk. Give a local path, and copy it afterwards."
+        )
     return Path(place)
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """A draft of a new or empty local folder. It is moved into place at the end, so Ctrl-C leaves the folder empty."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(not entry.name.startswith(UNFINISHED) for entry in folder.iterdir()):
+            raise InputError(f"{folder} is not empty, and its files are left as they are. Give a new or empty folder.")
+        for leftover in folder.iterdir():  # of a run that was killed
+            shutil.rmtree(leftover)
+        draft = TemporaryDirectory(dir=folder, prefix=UNFINISHED)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Give a new or empty folder.") from None
+    with draft:
+        yield Path(draft.name)
+        for entry in sorted(Path(draft.name).iterdir()):
+            entry.rename(folder / entry.name)
 
 
 def file_system(location: str) -> fsspec.AbstractFileSystem:
@@ -87,6 +109,7 @@ class Store:
         with self.errors():
             if self.is_local:
                 Path(self.location).mkdir(parents=True, exist_ok=True)
+                TemporaryFile(dir=self.location).close()
             else:
                 self.exists()
 
@@ -156,6 +179,11 @@ class Store:
         except Exception as error:
             if not isinstance(error, OSError) and not type(error).__module__.startswith(("botocore", "aio")):
                 raise
-            check = "permissions and free space" if self.is_local else "the bucket, AWS_ENDPOINT_URL and the AWS keys"
+            check = (
+                "the path, its permissions and free space"
+                if self.is_local
+                else "the bucket, AWS_ENDPOINT_URL and the AWS keys"
+            )
             message = f"Cannot use {self.location}: {error}\nCheck {check}, then run this again."
-            raise CineloopError(without_secrets(message)) from None
+            is_wrong_path = self.is_local and getattr(error, "errno", None) in WRONG_PATH
+            raise (InputError if is_wrong_path else CineloopError)(without_secrets(message)) from None

@@ -1,14 +1,17 @@
 """Synthetic bubble studies in EchoCP's layout."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import cv2
 import nibabel as nib
 import numpy as np
+from isal import igzip
 from xlsxwriter import Workbook
 
 from cineloop.console import progress
+from cineloop.cores import map_on_cores
 from cineloop.labels import Grade, Maneuver
 from cineloop.phantoms.four_chamber import Heart
 from cineloop.phantoms.study_script import END_SYSTOLE, Course, Script, write_script
@@ -27,15 +30,10 @@ def write_echocp(out: Path, patients: int, seed: int) -> None:
     grades: list[tuple[object, ...]] = [("Idx", "Action", "PFO level (o indicates No PFO)")]
     drawn: list[tuple[object, ...]] = [("Idx", "Action", "Course", "Most bubbles", "First cycle")]
     with progress("Drawing patients", patients) as show:
-        for patient in range(1, patients + 1):
-            rng = np.random.default_rng([seed, patient])
-            heart = Heart(rng)
-            for maneuver, script in plan_patient(rng, Grade((patient + seed) % len(Grade))).items():
-                stem = f"{patient:03}_{maneuver[0]}"
-                _save(folder / f"{stem}_image.nii.gz", with_screen(heart.frames(rng, script), script, stem))
-                _save(folder / f"{stem}_label.nii.gz", _sparse_masks(heart, script))
-                grade = "o" if script.grade is Grade.NONE else script.grade
-                grades.append((patient, maneuver[0], grade))
+        studies = map_on_cores(partial(_write_patient, folder, seed), range(1, patients + 1))
+        for patient, scripts in enumerate(studies, 1):
+            for maneuver, script in scripts.items():
+                grades.append((patient, maneuver[0], "o" if script.grade is Grade.NONE else script.grade))
                 course = script.course.name.lower().replace("_", " ")
                 drawn.append((patient, maneuver[0], course, script.bubbles.max(), script.first_cycle))
             show(patient)
@@ -44,6 +42,17 @@ def write_echocp(out: Path, patients: int, seed: int) -> None:
             sheet = workbook.add_worksheet(name)
             for index, row in enumerate(rows):
                 sheet.write_row(index, 0, row)
+
+
+def _write_patient(folder: Path, seed: int, patient: int) -> dict[Maneuver, Script]:
+    rng = np.random.default_rng([seed, patient])
+    heart = Heart(rng)
+    scripts = plan_patient(rng, Grade((patient + seed) % len(Grade)))
+    for maneuver, script in scripts.items():
+        stem = f"{patient:03}_{maneuver[0]}"
+        _save(folder / f"{stem}_image.nii.gz", with_screen(heart.frames(rng, script), script, stem))
+        _save(folder / f"{stem}_label.nii.gz", _sparse_masks(heart, script))
+    return scripts
 
 
 def plan_patient(rng: np.random.Generator, grade: Grade) -> dict[Maneuver, Script]:
@@ -88,4 +97,5 @@ def _sparse_masks(heart: Heart, script: Script) -> Iterator[np.ndarray]:
 
 def _save(path: Path, frames: Iterable[np.ndarray]) -> None:
     """As (x, y, t), apex down."""
-    nib.save(nib.Nifti1Image(np.stack([frame[::-1] for frame in frames]).T, np.eye(4)), path)
+    image = nib.Nifti1Image(np.stack([frame[::-1] for frame in frames]).T, np.eye(4))
+    path.write_bytes(igzip.compress(image.to_bytes(), compresslevel=1, mtime=0))

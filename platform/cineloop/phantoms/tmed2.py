@@ -3,15 +3,17 @@
 import csv
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from cineloop.console import progress
+from cineloop.cores import map_on_cores
 from cineloop.labels import AORTIC_VALVE_VIEWS, Severity, View
 from cineloop.phantoms.stills import PLANES, Plane, draw_still
+from cineloop.sources.stills import as_png
 
 DIAGNOSED, VIEW_ONLY, POOL = "view_and_diagnosis_labeled_set", "view_labeled_set", "unlabeled_set"
 SETS = (DIAGNOSED,) * 6 + (POOL, VIEW_ONLY, DIAGNOSED, POOL)  # dealt to patients in turn
@@ -46,13 +48,19 @@ def write_tmed2(out: Path, patients: int, seed: int) -> None:
     """Seven patients in ten have a diagnosis, one has view labels only, and two have no label."""
     root, stills = out / "approved_users_only", []
     with progress("Drawing patients", patients) as show:
-        for index in range(patients):
-            for still, pixels in draw_patient(index, seed):
-                (root / still.folder).mkdir(parents=True, exist_ok=True)
-                Image.fromarray(pixels).save(root / still.folder / still.name, compress_level=1)
-                stills.append(still)
-            show(index + 1)
+        for done, drawn in enumerate(map_on_cores(partial(_write_patient, root, seed), range(patients)), 1):
+            stills += drawn
+            show(done)
     _write_sheets(root, stills, seed)
+
+
+def _write_patient(root: Path, seed: int, index: int) -> list[Still]:
+    drawn = list(draw_patient(index, seed))
+    for folder in {still.folder for still, _ in drawn}:
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    for still, pixels in drawn:
+        (root / still.folder / still.name).write_bytes(as_png(pixels))
+    return [still for still, _ in drawn]
 
 
 def draw_patient(index: int, seed: int) -> Iterator[tuple[Still, np.ndarray]]:

@@ -8,13 +8,13 @@ from pathlib import Path
 import polars as pl
 
 from cineloop.errors import InputError
+from cineloop.sources import PHANTOM_MARK
 from cineloop.sources.layouts import Layout, camus, echocp, echonet, folder, tmed2
 from cineloop.sources.matching import LINKS, FileFinder
 from cineloop.sources.problems import Problem, agree, rows_in_words, some
 from cineloop.sources.sheet import WORKBOOKS, Sheet, read_sheet
 from cineloop.sources.walk import FILES, walk
 
-PHANTOM_MARK = "PHANTOM.json"
 SHEET_SUFFIXES = (".csv", ".tsv", *WORKBOOKS)
 LOOKS_LIKE_A_MASK = r"(?i)(^|/)masks?/|[_-](mask|gt|seg)\.[a-z.]+$|_label\.nii(\.gz)?$"
 MASK, SHEET, UNUSED_MASK = "mask", "sheet", "mask of no image"
@@ -64,7 +64,7 @@ def list_source(
         files = pl.DataFrame([(name, path.stat().st_size, path.stat().st_mtime_ns, None)], FILES, orient="row")
         return replace(describe(path.parent, files, labels, keep_columns), real_names={name: path.name})
     if not path.is_dir():
-        raise InputError(f"{path} is neither a file nor a folder.")
+        raise InputError(f"{path} is neither a file nor a folder. Check the path, and put one with spaces in quotes.")
     files, real_names = walk(path, leave_out)
     return replace(describe(path, files, labels, keep_columns), real_names=real_names)
 

@@ -23,6 +23,10 @@ def some(items: Iterable[object]) -> str:
     return ", ".join(map(str, items[:SHOWN])) + (f" and {len(items) - SHOWN:,} more" if len(items) > SHOWN else "")
 
 
+def counted(count: int, one: str, many: str | None = None) -> str:
+    return f"{count:,} {one if count == 1 else many or f'{one}s'}"
+
+
 def rows_in_words(rows: Iterable[int]) -> str:
     rows = sorted(set(rows))
     return f"row{'s' if len(rows) > 1 else ''} {some(rows)}"
@@ -55,6 +59,6 @@ def unmatched(sheet: str, rows: pl.DataFrame, scans: pl.DataFrame, links: pl.Dat
         message = f"{sheet}, {rows_in_words(lost)}: no file matches."
         problems.append(Problem(kind="row without file", message=message, rows=lost))
     if alone := scans.join(links, on="file", how="anti")["file"].sort().to_list():
-        message = f"{sheet} has no row for {len(alone):,} file(s): {some(alone)}."
+        message = f"{sheet} has no row for {counted(len(alone), 'file')}: {some(alone)}."
         problems.append(Problem(kind="file without row", message=message, files=alone))
     return problems

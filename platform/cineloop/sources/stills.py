@@ -1,5 +1,6 @@
 """Stills as models see them: small, square and grey."""
 
+import cv2
 import numpy as np
 from PIL import Image
 from pydantic import BaseModel
@@ -24,3 +25,7 @@ def to_still(frame: np.ndarray, size: int = STILL_SIZE) -> np.ndarray:
     still = np.zeros((size, size), np.uint8)
     still[:height, :width] = np.asarray(Image.fromarray(frame).resize((width, height), Image.Resampling.BILINEAR))
     return still
+
+
+def as_png(still: np.ndarray) -> bytes:
+    return cv2.imencode(".png", still)[1].tobytes()

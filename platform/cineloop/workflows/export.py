@@ -1,11 +1,14 @@
 """`cineloop export`."""
 
+import shlex
 from pathlib import Path
 from typing import Literal
 
 from cineloop.dataset.export import export_stills
 from cineloop.dataset.reader import DEV_SIZE, FOLD, Dataset
+from cineloop.dataset.storage import local_folder
 from cineloop.errors import InputError
+from cineloop.sources.problems import counted
 from cineloop.workflows.result import Result
 
 
@@ -15,10 +18,8 @@ class Exported(Result, frozen=True):
     dataset: str
 
     def summary(self) -> str:
-        return (
-            f"Wrote {self.images:,} stills. Fill in {self.sheet}, then run\n"
-            f"  cineloop ingest {self.sheet.parent} {self.dataset}"
-        )
+        again = shlex.join(["cineloop", "ingest", str(self.sheet.parent), self.dataset])
+        return f"Wrote {counted(self.images, 'still')}. Fill in {self.sheet}, then run\n  {again}"
 
 
 def export(
@@ -43,5 +44,5 @@ def export(
     images = (opened.stills(dev_size, fold).filter(split=split) if split else opened.images)["image"]
     if images.is_empty():
         raise InputError(f"{opened.location} has no still in the split {split}.")
-    sheet = export_stills(opened, images, Path(out).expanduser().absolute())
+    sheet = export_stills(opened, images, local_folder(out))
     return Exported(images=len(images), sheet=sheet, dataset=opened.location)

@@ -1,13 +1,13 @@
 """`cineloop ingest`."""
 
-from collections.abc import Sequence
-from functools import partial
+import shlex
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import polars as pl
 
 from cineloop.cluster import cluster_is_configured
-from cineloop.cluster.ingest import Workers
+from cineloop.cluster.ingest import decode_chunks
 from cineloop.dataset import cohort
 from cineloop.dataset.decode import Decoder
 from cineloop.dataset.ingestion import Ingestion
@@ -15,15 +15,23 @@ from cineloop.dataset.leaks import find_leaks
 from cineloop.dataset.ledger import count_skipped, write_problems
 from cineloop.dataset.mask_classes import UNNAMED
 from cineloop.dataset.pseudonyms import Pseudonyms
-from cineloop.dataset.reader import DEV_SIZE, FOLD, MASK_COLUMNS, VIDEO_COLUMNS, Dataset
+from cineloop.dataset.reader import (
+    DEV_SIZE,
+    FOLD,
+    FOLDERS,
+    MASK_COLUMNS,
+    VIDEO_COLUMNS,
+    Dataset,
+    manifest_name,
+    versions,
+)
 from cineloop.dataset.remote import list_remote_source
 from cineloop.dataset.storage import S3, Store, absolute
 from cineloop.errors import InputError
 from cineloop.home import home
 from cineloop.labels import Split
 from cineloop.sources.listing import list_source
-from cineloop.sources.problems import Problem
-from cineloop.tasks.readiness import Needs, require
+from cineloop.sources.problems import Problem, counted
 from cineloop.workflows.result import Result
 
 PROBLEMS_SHOWN = 12
@@ -52,23 +60,20 @@ class Ingested(Result, frozen=True):
     problems_file: Path | None
 
     def summary(self) -> str:
+        more = f"{len(self.problems) - PROBLEMS_SHOWN:,} more remarks. " * (len(self.problems) > PROBLEMS_SHOWN)
         lines = [
             f"{self.dataset}, version {self.version}, from the {self.layout} layout",
             f"Files: {self.files:,}, of which {self.kept:,} kept; {self.decoded:,} decoded in this run",
-            *([f"Skipped: {_counts(self.skipped)}"] if self.skipped else []),
-            f"Dataset: {self.patients:,} patients, {self.studies:,} studies, {self.images:,} stills, "
-            f"{self.videos:,} whole cines, {self.masks:,} masks",
-            f"Patients: {_counts(self.splits)}",
-            *(f"{name.capitalize()}: {_counts(counts)}" for name, counts in self.labels.items()),
+            *([f"Skipped: {cohort.counts_in_words(self.skipped)}"] if self.skipped else []),
+            f"Dataset: {cohort.totals_in_words(**dict(self))}",
+            f"Patients: {cohort.counts_in_words(self.splits)}",
+            *(f"{name.capitalize()}: {cohort.counts_in_words(counts)}" for name, counts in self.labels.items()),
             *(f"- {problem.message}" for problem in self.problems[:PROBLEMS_SHOWN]),
-            *([f"All {len(self.problems):,} remarks, in full: {self.problems_file}"] if self.problems else []),
+            *([f"{more}Remarks in full: {self.problems_file}"] if self.problems else []),
             f"Ledger: {self.ledger}",
+            f"Next: cineloop inspect {shlex.quote(self.dataset)}",
         ]
         return "\n".join(lines)
-
-
-def _counts(counts: dict[str, int]) -> str:
-    return ", ".join(f"{name} {count:,}" for name, count in counts.items())
 
 
 def ingest(
@@ -108,27 +113,32 @@ def ingest(
     if taken := {*VIDEO_COLUMNS, *MASK_COLUMNS, "diagnosis", "file"} & set(keep_columns):
         raise InputError(f"A dataset has a column {min(taken)!r} of its own. Rename it in the sheet to keep it.")
     store, root = Store(absolute(dataset)), absolute(source)
-    if root == store.location or root.startswith(f"{store.location}/"):
-        raise InputError(f"The dataset {store.location} would hold its own source. Give it a folder of its own.")
+    _refuse_wrong_places(root, store)
     if cluster_is_configured():
+        from cineloop.tasks.readiness import Needs, require
+
         require(Needs(reads=[root], writes=[store.location], pseudonyms=True))
     if root.startswith(S3):
-        listing = partial(list_remote_source, root, labels, keep_columns, store.location)
+        listed = list_remote_source(root, labels, keep_columns, store.location)
     else:
-        listing = partial(list_source, source, labels, keep_columns, (Path(store.location), home()))
-
-    with Workers() as workers:
-        listed = listing() if store.names("receipts", ".parquet") else workers.start_if_slow(listing)
-        root = root if root.startswith(S3) else str(listed.root)
-        decoder = Decoder(store, Pseudonyms.load(), root, listed.real_names, mirror)
-        shares = {Split.VAL.value: val_share, Split.TEST.value: test_share}
-        ingestion = Ingestion(listed, decoder, workers.run, shares, seed, mask_classes, whole_cines, drop_leaks)
+        listed = list_source(source, labels, keep_columns, (Path(store.location), home()))
+        root = str(listed.root)
+    decoder = Decoder(store, Pseudonyms.load(), root, listed.real_names, mirror)
+    shares = {Split.VAL.value: val_share, Split.TEST.value: test_share}
+    ingestion = Ingestion(listed, decoder, decode_chunks, shares, seed, mask_classes, whole_cines, drop_leaks)
+    try:
         made = ingestion.run()
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note("What was decoded is kept. Run the same command to go on from there.")
+        raise
 
     used = made.used(*((DEV_SIZE, FOLD) if (DEV_SIZE, FOLD) in made.schemes else made.schemes[-1]))
-    problems = [*(Problem(kind="note", message=text) for text in _remarks(made, used)), *ingestion.problems]
+    splits = {split: counts["patients"] for split, counts in cohort.by_split(used).items()}
+    classes = {column: table for column in cohort.CLASS_UNITS if (table := cohort.by_class(used, column))}
+    empty = [split for split, share in shares.items() if share and not splits[split]]
+    notes = [Problem(kind="note", message=text) for text in _remarks(made, used, classes, empty)]
+    problems = [*notes, *ingestion.problems]
     skipped = count_skipped(ingestion.outcomes)
-    classes = {column: cohort.by_class(used, column) for column in cohort.CLASS_UNITS}
     return Ingested(
         files=len(ingestion.outcomes),
         kept=len(ingestion.outcomes) - sum(skipped.values()),
@@ -140,28 +150,45 @@ def ingest(
         fingerprint=made.fingerprint,
         layout=listed.layout.name,
         **cohort.totals(made.images),
-        splits={split: counts["patients"] for split, counts in cohort.by_split(used).items()},
+        splits=splits,
         labels={
             column: {label: sum(counts.values()) for label, counts in table.items()}
             for column, table in classes.items()
-            if table
         },
         problems=problems,
         problems_file=write_problems(ingestion.ledger_path, problems) if problems else None,
     )
 
 
-def _remarks(dataset: Dataset, used: pl.DataFrame) -> list[str]:
-    remarks = []
+def _refuse_wrong_places(root: str, store: Store) -> None:
+    if f"{root}/".startswith(f"{store.location}/"):
+        raise InputError(f"The dataset {store.location} would hold its own source. Give it a folder of its own.")
+    if not root.startswith(S3) and Path(root, manifest_name(1)).is_file():
+        raise InputError(f"{root} is a dataset already. SOURCE, the folder of raw files, comes first, then DATASET.")
+    if not store.is_local or not (folder := Path(store.location)).exists():
+        return
+    if not folder.is_dir():
+        raise InputError(f"{folder} is a file, and DATASET is a folder to write to. Name a sheet with --labels.")
+    # The listing leaves the dataset out, and would lose any scans that lie there.
+    if folder.is_relative_to(root) and not versions(store) and any(it.name not in FOLDERS for it in folder.iterdir()):
+        raise InputError(f"{folder} is a part of the source, with files in it. Give the dataset a new folder.")
+
+
+def _remarks(dataset: Dataset, used: pl.DataFrame, classes: dict[str, dict], empty_splits: list[str]) -> Iterator[str]:
     if nameless := dataset.images["given_patient"].null_count():
-        remarks.append(
-            f"{nameless:,} image(s) have no patient id. Each such study or file counts as a patient of its own, and "
-            "is in train unless a sheet gives its split. Give them a patient in the sheet."
+        yield (
+            f"No patient id for {counted(nameless, 'image')}. Each such study or file counts as a patient of its own, "
+            "and is in train unless a sheet gives its split. Give them a patient in the sheet."
         )
     if leaks := find_leaks(used):
-        remarks.append(f"{len(leaks):,} leak(s) between splits, which training refuses. See `cineloop inspect`.")
-    if not (used["split"] == Split.VAL).any():
-        remarks.append("No patient is in validation. Label more patients, or give splits in the sheet.")
+        yield f"{counted(len(leaks), 'leak')} between splits, which training refuses. See `cineloop inspect`."
+    if not classes and not dataset.mask_classes:
+        yield "Nothing has a label. Name a sheet with --labels, or have `cineloop export` write one to fill in."
+    elif empty_splits:
+        yield f"No patient is in {' or '.join(empty_splits)}. Label more patients, or give splits in the sheet."
+    is_own = dataset.layouts == ("folder",)  # a public data set may have one view by design
+    if is_own and not dataset.mask_classes and {len(table) for table in classes.values()} == {1}:
+        only = " and ".join(f"every {column} is {label}" for column, (label,) in classes.items())
+        yield f"So far {only}. Training needs two classes or more."
     if dataset.mask_classes[:1] == (f"{UNNAMED}1",):
-        remarks.append("The mask values have no names. Ingest again with --mask-classes, such as LV MYO LA.")
-    return remarks
+        yield "The mask values have no names. Ingest again with --mask-classes, such as LV MYO LA."

@@ -8,6 +8,7 @@ import polars as pl
 from cineloop.dataset import cohort, ledger
 from cineloop.dataset.leaks import HOW_TO_MEND, Repeat, find_duplicates, find_leaks
 from cineloop.dataset.reader import DEV_SIZE, FOLD, Dataset
+from cineloop.dataset.storage import local_folder
 from cineloop.home import home
 from cineloop.report.cohort import Picture, legend, outlined
 from cineloop.report.page import data_uri, picture_uri, write_page
@@ -32,10 +33,10 @@ class Inspected(Result, frozen=True):
     report: Path
 
     def summary(self) -> str:
-        splits = ", ".join(f"{split} {counts['patients']:,}" for split, counts in self.splits.items())
+        patients = {split: counts["patients"] for split, counts in self.splits.items()}
         return (
-            f"{self.patients:,} patients ({splits}), {self.studies:,} studies, {self.images:,} stills, "
-            f"{self.videos:,} whole cines, {self.masks:,} masks\n"
+            f"Dataset: {cohort.totals_in_words(**dict(self))}\n"
+            f"Patients: {cohort.counts_in_words(patients)}\n"
             f"Leaks between splits: {len(self.leaks):,}. Duplicates within a split: {len(self.duplicates):,}\n"
             f"Report: {self.report}"
         )
@@ -62,7 +63,7 @@ def inspect(
         duplicates=find_duplicates(used),
         version=opened.version,
         fingerprint=opened.fingerprint,
-        report=Path(out).expanduser().absolute() if out else home("reports") / name,
+        report=local_folder(out) if out else home("reports") / name,
     )
     masks = _sample(opened.masks(dev_size, fold), MASKS_SHOWN)
     classes = {

@@ -1,15 +1,16 @@
 """`cineloop phantom`: synthetic data in a public data set's layout."""
 
 import json
+import os
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Literal
 
+from cineloop.dataset.storage import filling, local_folder
 from cineloop.errors import InputError
 from cineloop.phantoms.tmed2 import MOST_PATIENTS, write_tmed2
+from cineloop.sources import PHANTOM_MARK
 from cineloop.workflows.result import Result
 
-MARKER = "PHANTOM.json"
 DEFAULT_PATIENTS = {"tmed2": 100, "echocp": 30}
 
 
@@ -32,29 +33,18 @@ def phantom(
         patients: How many to draw: by default 100 for tmed2 and 30 for echocp.
         seed: The same seed draws the same patients, and another seed other patients.
     """
-    out = Path(out).expanduser().resolve()
+    out = local_folder(out)
     if layout not in DEFAULT_PATIENTS:
         raise InputError(f"There is no phantom of the layout {layout!r}. Choose tmed2 or echocp.")
     patients = DEFAULT_PATIENTS[layout] if patients is None else patients
     if not 1 <= patients <= MOST_PATIENTS or seed < 0:
         raise InputError(f"--patients must be from 1 to {MOST_PATIENTS:,}, and --seed 0 or more.")
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        occupied = any(out.iterdir())
-    except OSError as error:
-        raise InputError(f"Cannot write to {out}: {error.strerror}. Choose a new or empty folder.") from error
-    if occupied:
-        raise InputError(f"{out} already holds files, which are left as they are. Choose a new or empty folder.")
-
-    # Drawn aside and then moved, so that an interrupted run leaves nothing that looks like a whole data set.
-    with TemporaryDirectory(dir=out, prefix=".drawing-") as draft:
+    with filling(out) as draft:
         if layout == "tmed2":
-            write_tmed2(Path(draft), patients, seed)
+            write_tmed2(draft, patients, seed)
         else:
             from cineloop.phantoms.echocp import write_echocp
 
-            write_echocp(Path(draft), patients, seed)
-        (out / MARKER).write_text(json.dumps({"layout": layout, "patients": patients, "seed": seed}) + "\n")
-        for entry in Path(draft).iterdir():
-            entry.rename(out / entry.name)
-    return Phantom(out=out, files=sum(path.is_file() for path in out.rglob("*")))
+            write_echocp(draft, patients, seed)
+        (draft / PHANTOM_MARK).write_text(json.dumps({"layout": layout, "patients": patients, "seed": seed}) + "\n")
+    return Phantom(out=out, files=sum(len(files) for _, _, files in os.walk(out)))
