@@ -9,6 +9,14 @@ settings.load_profile("quick")
 
 SHARED_DATA = Path(os.environ.get("CINELOOP_TEST_DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # workers' thread pools would spin against each other
+
+    def pytest_collection_modifyitems(items):
+        """Long files first, so that the workers end together."""
+        slow = {item.path for item in items if item.get_closest_marker("slow")}
+        items.sort(key=lambda item: (item.path.parent.name != "services", item.path not in slow))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _nothing_of_the_users(tmp_path_factory):

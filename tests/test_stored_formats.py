@@ -48,5 +48,5 @@ def test_a_checkpoint_is_taken_up_again():
     state = State(Classifier(model.spec.network, len(model.classes)), job.settings.schedule(), Worker())
     state.restore(Checkpoints(Store(str(FORMAT_1 / "run")), "main").latest())
     assert state.step == job.settings.steps
-    assert len(state.optimizer.state) == len(state.trained)
+    assert all(slot.any() for slot in state.optimizer.slots.values())
     torch.testing.assert_close(state.best, model.cpu().network.state_dict())
