@@ -28,7 +28,7 @@ def untrained(kind="view", views=("PLAX", "PSAX")):
 
 
 def registered(model, name):
-    from cineloop.tracking.registry import register
     from cineloop.tracking.run import Run
+    from cineloop.tracking.transfer import register
 
     return register(model, name, Run.start(name, {}, {}).id, "A card", {})

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from scipy.ndimage import grey_opening, median_filter, uniform_filter1d
+import scipy  # which loads a part only once it is used
 
 from cineloop.analysis.chamber_track import ChamberTrack
 from cineloop.labels import Structure
@@ -31,7 +31,7 @@ def find_filling(track: ChamberTrack) -> Filling:
     white = max(float(np.percentile(pictures[:beat][:, scanned], 99.8)), 1) if scanned.any() else 1
 
     heart = _beside_the_lv(track, 0, 0.25, (0.6, 0.85)) | _beside_the_lv(track, -1.1, 0.3, (1, 1))
-    gain = uniform_filter1d(pictures[:, scanned & ~heart].sum(axis=1) + 1.0, beat)
+    gain = scipy.ndimage.uniform_filter1d(pictures[:, scanned & ~heart].sum(axis=1) + 1.0, beat)
     # Only a rise in gain can be mistaken for contrast, so a fall is not made up for.
     gain = np.maximum(gain / gain[beat // 2], 1).astype(np.float32)
 
@@ -41,10 +41,10 @@ def find_filling(track: ChamberTrack) -> Filling:
     right_heart = _brightening(track, beats, across_the_septum, RIGHT_HEART_PART, white)
     if Structure.RA in track.classes:
         # A median over one beat removes the beat's own swing, and leaves a rise where it is.
-        steady = median_filter(track.intensity(Structure.RA) / gain, beat, mode="reflect")
+        steady = scipy.ndimage.median_filter(track.intensity(Structure.RA) / gain, beat, mode="reflect")
         # The RA alone would do, but for a mask that slips onto bright tissue.
         right_heart = np.minimum(right_heart, _share_of_the_way(steady, steady[beat // 2], white))
-    right_heart = grey_opening(right_heart, round(LEAST_STAY * beat), mode="nearest")
+    right_heart = scipy.ndimage.grey_opening(right_heart, round(LEAST_STAY * beat), mode="nearest")
 
     # The LV's place in the first beat, not its masks: a cloud may hide the walls from the network.
     presence = track.region(Structure.LV)[: track.nearest[beat - 1] + 1].mean(axis=0)
@@ -54,7 +54,7 @@ def find_filling(track: ChamberTrack) -> Filling:
 
 def _steady_beats(track: ChamberTrack, gain: np.ndarray) -> np.ndarray:
     """(masks, height, width) the mean picture of the beat around each mask, moved back onto the first beat's."""
-    beats = uniform_filter1d(track.thumbnails, track.beat, axis=0, output=np.float32)
+    beats = scipy.ndimage.uniform_filter1d(track.thumbnails, track.beat, axis=0, output=np.float32)
     first = beats[track.beat // 2]
     reach = round(FURTHEST_DRIFT * track.lv_shape[2])
     left, top, columns, rows = cv2.boundingRect(_beside_the_lv(track, -0.2, 0.2, (1.2, 0.9)).view(np.uint8))

@@ -1,8 +1,8 @@
 """Which spots are bubbles, and how many the LV holds."""
 
 import numpy as np
+import scipy  # which loads a part only once it is used
 from pydantic import BaseModel, Field
-from scipy.ndimage import uniform_filter1d
 
 from cineloop.analysis.measurement import Measurement
 from cineloop.analysis.spots import LEAST_DEPTH, LEAST_HEIGHT
@@ -35,7 +35,9 @@ def count_bubbles(measurement: Measurement, counter: Counter) -> tuple[np.ndarra
 
     sure = spots[(spots["height"] >= counter.height_needed(spots["nearby"])) & (spots["depth"] >= SURE_DEPTH)]
     sure_in_frame = np.minimum(np.bincount(sure["frame"], minlength=frames), MOST_PRESENCE)
-    present = uniform_filter1d(sure_in_frame.astype(float), beat, mode="constant") >= counter.least_presence
+    present = (
+        scipy.ndimage.uniform_filter1d(sure_in_frame.astype(float), beat, mode="constant") >= counter.least_presence
+    )
     certain = present & (sure_in_frame > 0)
     present &= np.logical_or.accumulate(certain)
     if not present.any():
@@ -47,5 +49,5 @@ def count_bubbles(measurement: Measurement, counter: Counter) -> tuple[np.ndarra
         sure
     )
     estimate = np.bincount(bubbles["frame"], minlength=frames) / np.maximum(1 - hidden, LEAST_VISIBLE)
-    steady = uniform_filter1d(estimate, int(STEADIED_OVER * beat) | 1)
+    steady = scipy.ndimage.uniform_filter1d(estimate, int(STEADIED_OVER * beat) | 1)
     return bubbles, np.maximum(np.rint(steady).astype(int) * present, certain)

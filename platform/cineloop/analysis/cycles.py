@@ -1,8 +1,7 @@
 """Heartbeats, found without an ECG or a frame rate."""
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d, uniform_filter1d
-from scipy.signal import find_peaks
+import scipy  # which loads a part only once it is used
 
 LONGEST_BEAT = 240  # frames: 40 beats a minute at 160 frames a second
 MOVEMENT_FRAMES = 4
@@ -19,16 +18,16 @@ def beat_length(pictures: np.ndarray) -> int | None:
     alike = np.array([np.einsum("ij,ij->", rows[lag:], rows[:-lag]) / (len(rows) - lag) for lag in lags])
     if len(alike) < 3:
         return None
-    peaks, found = find_peaks(gaussian_filter1d(alike, 1), height=0, prominence=0)
+    peaks, found = scipy.signal.find_peaks(scipy.ndimage.gaussian_filter1d(alike, 1), height=0, prominence=0)
     strength = np.minimum(found["peak_heights"], found["prominences"])
     return lags[peaks[strength >= 0.4 * strength.max()][0]] if len(peaks) else None
 
 
 def end_diastoles(lv_area: np.ndarray, beat: int) -> np.ndarray:
     """The frames at which the LV's area peaks. `beat` is a typical beat's length in frames."""
-    swing = gaussian_filter1d(lv_area, beat / 12) - uniform_filter1d(lv_area, beat)
+    swing = scipy.ndimage.gaussian_filter1d(lv_area, beat / 12) - scipy.ndimage.uniform_filter1d(lv_area, beat)
     prominence = max(0.7 * swing.std(), LEAST_SWING * np.median(lv_area))
-    return find_peaks(swing, distance=max(1, 0.55 * beat), prominence=prominence)[0]
+    return scipy.signal.find_peaks(swing, distance=max(1, 0.55 * beat), prominence=prominence)[0]
 
 
 def cycle_clock(peaks: np.ndarray, frames: int) -> np.ndarray:

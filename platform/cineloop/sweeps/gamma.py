@@ -82,7 +82,7 @@ def run(request: Request, selection: Selection, run: Run) -> Outcome:
     job = job_for(winner.params)
     # Its networks are finished, so this only reads them and chooses the thresholds.
     model = job.train(_SharedViews(in_this_process(), run_store(winner.notes["run_id"]), lambda *_: None, views))
-    run.log_files({"best.yaml": job.settings.to_yaml().encode()})
+    run.log_settings("best.yaml", job.planned)
     return Outcome(
         study,
         seconds,

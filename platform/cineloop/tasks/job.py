@@ -24,8 +24,8 @@ from cineloop.tasks.readiness import Needs, require
 from cineloop.tasks.scorecard import Scorecard
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.trainer import Trainer
-from cineloop.tracking.registry import register
-from cineloop.tracking.run import Run, patiently
+from cineloop.tracking.run import Run, patiently, without_paths
+from cineloop.tracking.transfer import register
 
 DESCRIPTION = "job.json"
 
@@ -91,7 +91,7 @@ class Job(BaseModel, frozen=True):
         tags = {"recipe": self.recipe, "dataset_fingerprint": self.fingerprint}
         run = Run.start(self.recipe, self.planned | tags, tags, parent)
         run.log_dataset(self.fingerprint, self.selection().cohort())
-        run.log_files({"config.yaml": self.settings.to_yaml().encode()})
+        run.log_settings("config.yaml", self.planned)
         with run_store(run.id).writing(DESCRIPTION) as file:
             file.write(self.model_dump_json(indent=2).encode())
         return run
@@ -101,7 +101,7 @@ class Job(BaseModel, frozen=True):
         model: Model = task(self.settings.kind, "train").train(self.settings, selection, trainer)
         model.origin = Origin(
             recipe=self.recipe,
-            settings=self.planned,
+            settings=without_paths(self.planned),
             dataset_fingerprint=self.fingerprint,
             cohort=selection.cohort(),
             synthetic=selection.dataset.synthetic or model.origin.synthetic,  # it may be built on a phantom's model

@@ -9,11 +9,10 @@ from pathlib import Path
 
 from cineloop.cluster import cluster_is_configured
 from cineloop.cluster.visit import Visit, leave_mark, remove_mark, software, visit
-from cineloop.dataset.ledger import LEDGERS_VARIABLE, ledger_copies
-from cineloop.dataset.pseudonyms import KEY_VARIABLE
 from cineloop.dataset.storage import Store
 from cineloop.errors import CineloopError, InputError
 from cineloop.home import home
+from cineloop.tracking.store import check_store, is_server
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,8 +45,11 @@ def problems(needs: Needs) -> list[CineloopError]:
             cleanup.callback(remove_mark, store, name)
             return store.path(name)
 
-        if needs.pseudonyms and (copies := ledger_copies()):
-            marked(copies)
+        if needs.pseudonyms:
+            from cineloop.dataset.ledger import ledger_copies
+
+            if copies := ledger_copies():
+                marked(copies)
         marks = {location: mark for location in needs.writes if (mark := marked(Store(location)))}
         if cluster_is_configured():
             seen = [*needs.reads, *marks.values()]
@@ -59,11 +61,8 @@ def problems(needs: Needs) -> list[CineloopError]:
 
 
 def _tracking_problems() -> Iterator[CineloopError]:
-    from cineloop.tracking.store import tracking
-
     try:
-        with tracking() as client:
-            client.search_experiments(max_results=1)
+        check_store()
     except CineloopError as error:
         yield error
 
@@ -103,13 +102,13 @@ def node_problems(answer: Visit | Exception, ours: str, has_gpu: bool) -> Iterat
 
 def lost_with_this_node(needs: Needs, folder: Path) -> Iterator[InputError]:
     """What the command would keep in a CINELOOP_HOME that lies on one node's own disk."""
+    from cineloop.dataset.ledger import LEDGERS_VARIABLE, ledger_copies
+    from cineloop.dataset.pseudonyms import KEY_VARIABLE
+
     only_here = f"would be kept in {folder}, on this node alone, and be lost with it."
     or_share = "Or put CINELOOP_HOME in a folder that every node mounts."
-    if needs.tracking:
-        from cineloop.tracking.store import is_server
-
-        if not is_server():
-            yield InputError(f"Runs and models {only_here} Set MLFLOW_TRACKING_URI to an MLflow server. {or_share}")
+    if needs.tracking and not is_server():
+        yield InputError(f"Runs and models {only_here} Set MLFLOW_TRACKING_URI to an MLflow server. {or_share}")
     if needs.pseudonyms and not os.environ.get(KEY_VARIABLE, "").strip():
         yield InputError(
             f"The pseudonym key {only_here} Set {KEY_VARIABLE} to a long random secret that you keep, or to the "

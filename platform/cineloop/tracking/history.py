@@ -6,23 +6,31 @@ the parameters of one run. An entry counts once it has claimed the next number; 
 """
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from mlflow import MlflowClient
-from mlflow.entities import Experiment, Metric
-from mlflow.entities.model_registry import RegisteredModel
-from mlflow.exceptions import MlflowException
+from typing import TYPE_CHECKING
 
 from cineloop.errors import CineloopError
-from cineloop.home import home
+from cineloop.tracking.clerk import delegated
 from cineloop.tracking.decisions import Entry, Evidence, earlier_champions
-from cineloop.tracking.registry import check_name, not_registered
-from cineloop.tracking.store import ALREADY_THERE, NOT_FOUND, experiment_id, is_server, tracking, ui_link
+from cineloop.tracking.registry import CHAMPION, check_name, not_registered
+from cineloop.tracking.store import (
+    ALREADY_THERE,
+    INVALID,
+    NOT_FOUND,
+    create_experiment,
+    experiment_id,
+    passing_over,
+    tracking,
+    ui_link,
+)
 
-CHAMPION = "champion"
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Experiment
+    from mlflow.entities.model_registry import RegisteredModel
+
 EXPERIMENT_TAG, LOG_TAG = "history_experiment", "log_run"  # from a model to its decisions, and from those to the log
 SECONDS_TO_SETTLE = 2  # for another process to correct a late write of its own
+DELETED = (NOT_FOUND, INVALID)  # a version or a run that someone has deleted must not hold up the log
 LONGEST_NOTE = 8000  # MLflow's limit
 
 
@@ -30,47 +38,78 @@ class History:
     def __init__(self, name: str) -> None:
         check_name(name)
         self.name, self.link = name, ui_link(f"models/{name}")
+        self.refresh()
+
+    @property
+    def champion(self) -> int | None:
+        return _champion(self.entries)
+
+    def refresh(self) -> None:
+        self.entries = _read_log(self.name)
+
+    def append(self, entry: Entry, evidence: Evidence | None = None) -> Entry | None:
+        """None if the champion is no longer `entry.previous`. Then decide again."""
+        entered, self.entries = _append_to_log(self.name, entry, evidence or Evidence())
+        return entered
+
+
+@delegated
+def _read_log(name: str) -> list[Entry]:
+    with tracking() as client:
+        return _Log(client, name).entries
+
+
+@delegated
+def _append_to_log(name: str, entry: Entry, evidence: Evidence) -> tuple[Entry | None, list[Entry]]:
+    with tracking() as client:
+        log, entered = _Log(client, name), None
+        while not entered and log.champion == entry.previous and _can_follow(entry, log.entries):
+            entered = log.claim(entry, evidence)
+            log.refresh()
+        return entered, log.entries
+
+
+def _champion(entries: list[Entry]) -> int | None:
+    return entries[-1].champion if entries else None
+
+
+def _can_follow(entry: Entry, entries: list[Entry]) -> bool:
+    return entry.action != "rolled back" or entry.version in earlier_champions(entries)
+
+
+class _Log:
+    def __init__(self, client: "MlflowClient", name: str) -> None:
+        self.client, self.name = client, name
         self.entries: list[Entry] = []
         self.refresh()
 
     @property
     def champion(self) -> int | None:
-        return self.entries[-1].champion if self.entries else None
+        return _champion(self.entries)
 
     def refresh(self) -> None:
         """Read the log, finish its last move, and enter a move that someone made by other means."""
         suspected = None
-        with tracking() as client:
-            while True:
-                # The log before the alias: a move made between the two reads has by then taken the next number.
-                is_applied = self._read(client)
-                alias = int(self._model(client).aliases.get(CHAMPION, 0)) or None
-                if not is_applied:
-                    self._apply(client, alias)
-                elif alias == self.champion:
-                    return
-                elif suspected != (alias, len(self.entries)):
-                    suspected = (alias, len(self.entries))
-                    time.sleep(SECONDS_TO_SETTLE)
-                else:
-                    self._claim(client, Entry(action="moved by hand", version=alias, previous=self.champion))
+        while True:
+            # The log before the alias: a move made between the two reads has by then taken the next number.
+            is_applied = self._read()
+            alias = int(self._model().aliases.get(CHAMPION, 0)) or None
+            if not is_applied:
+                self._apply(alias)
+            elif alias == self.champion:
+                return
+            elif suspected != (alias, len(self.entries)):
+                suspected = (alias, len(self.entries))
+                time.sleep(SECONDS_TO_SETTLE)
+            else:
+                self.claim(Entry(action="moved by hand", version=alias, previous=self.champion), Evidence())
 
-    def append(self, entry: Entry, evidence: Evidence | None = None) -> Entry | None:
-        """None if the champion is no longer `entry.previous`. Then decide again."""
-        entered = None
-        self.refresh()
-        while not entered and self.champion == entry.previous and self._can_follow(entry):
-            with tracking() as client:
-                entered = self._claim(client, entry, evidence)
-            self.refresh()
-        return entered
-
-    def _can_follow(self, entry: Entry) -> bool:
-        return entry.action != "rolled back" or entry.version in earlier_champions(self.entries)
-
-    def _claim(self, client: MlflowClient, entry: Entry, evidence: Evidence | None = None) -> Entry | None:
+    def claim(self, entry: Entry, evidence: Evidence) -> Entry | None:
         """Evidence is stored first, so that no entry lacks it. Its run is named only once the entry counts."""
-        experiment, evidence = self._experiment(client) or self._begin(client), evidence or Evidence()
+        from mlflow.entities import Metric
+        from mlflow.exceptions import MlflowException
+
+        client, experiment = self.client, self._experiment() or self._begin()
         note = {"mlflow.note.content": evidence.markdown[:LONGEST_NOTE]}
         run = client.create_run(experiment.experiment_id, run_name="undecided", tags=note).info
         entry = entry.model_copy(update={"run_id": run.run_id})  # which also tells it from anyone else's
@@ -89,69 +128,65 @@ class History:
                 return None
         return entry
 
-    def _apply(self, client: MlflowClient, alias: int | None) -> None:
+    def _apply(self, alias: int | None) -> None:
         """Any number of processes may do this at once, and again."""
-        key, entry = f"{len(self.entries):04}", self.entries[-1]
+        client, key, entry = self.client, f"{len(self.entries):04}", self.entries[-1]
         if alias == entry.previous != entry.champion:
-            self._move(client)
+            self._move()
         client.set_registered_model_tag(self.name, f"decision {key}", f"{entry.at:%Y-%m-%d %H:%M} UTC: {entry}")
         if entry.version:
-            with _unless_deleted():
+            with passing_over(*DELETED):
                 client.set_model_version_tag(self.name, str(entry.version), f"decision {key}", str(entry))
-        with _unless_deleted():
+        with passing_over(*DELETED):
             client.update_run(entry.run_id, name=f"{key}: {entry.title}")
             client.set_terminated(entry.run_id)
-        client.log_param(self._log, f"{key}.applied", "yes", synchronous=True)
+        client.log_param(self._run_id, f"{key}.applied", "yes", synchronous=True)
 
-    def _move(self, client: MlflowClient) -> None:
+    def _move(self) -> None:
         """A slow write may land after a later entry's, so another follows it if the log has moved on."""
         written = None
         while self.champion not in (written, None):
             written = self.champion
-            with _unless_deleted():
-                client.set_registered_model_alias(self.name, CHAMPION, str(written))
-            self._read(client)
+            with passing_over(*DELETED):
+                self.client.set_registered_model_alias(self.name, CHAMPION, str(written))
+            self._read()
 
-    def _read(self, client: MlflowClient) -> bool:
+    def _read(self) -> bool:
         """Whether the last entry has been applied."""
-        params: dict[str, str] = {}
-        try:
-            if experiment := self._experiment(client):
-                self._log: str = experiment.tags[LOG_TAG]
-                run = client.get_run(self._log)
-                if run.info.lifecycle_stage == "deleted":
-                    client.restore_run(self._log)
-                params = run.data.params
-        except MlflowException as error:
-            if error.error_code != NOT_FOUND:
-                raise
-            raise CineloopError(
-                f"The history of {self.name} has been erased from MLflow. Restore the store from a backup, or train "
-                "under another --name."
-            ) from None
+        params = self._params()
         numbers = sorted(filter(str.isdecimal, params), key=int)
         self.entries = [Entry.model_validate_json(params[number]) for number in numbers]
         return not numbers or f"{numbers[-1]}.applied" in params
 
-    def _experiment(self, client: MlflowClient) -> Experiment | None:
-        if not (found := self._model(client).tags.get(EXPERIMENT_TAG)):
+    def _params(self) -> dict[str, str]:
+        with passing_over(NOT_FOUND):
+            if not (experiment := self._experiment()):
+                return {}
+            self._run_id: str = experiment.tags[LOG_TAG]
+            run = self.client.get_run(self._run_id)
+            if run.info.lifecycle_stage == "deleted":
+                self.client.restore_run(self._run_id)
+            return run.data.params
+        raise CineloopError(
+            f"The history of {self.name} has been erased from MLflow. Restore the store from a backup, or train "
+            "under another --name."
+        )
+
+    def _experiment(self) -> "Experiment | None":
+        if not (found := self._model().tags.get(EXPERIMENT_TAG)):
             return None
-        experiment = client.get_experiment(found)
+        experiment = self.client.get_experiment(found)
         if experiment.lifecycle_stage == "deleted":
-            client.restore_experiment(found)
+            self.client.restore_experiment(found)
         return experiment
 
-    def _begin(self, client: MlflowClient) -> Experiment:
+    def _begin(self) -> "Experiment":
         """Of several logs begun at once, the one that counts is the one whose experiment got the name."""
-        name = f"promotions of {self.name} ({self._model(client).creation_timestamp})"
+        client, name = self.client, f"promotions of {self.name} ({self._model().creation_timestamp})"
         ours = client.create_run(experiment_id(client), run_name=f"history of {self.name}").info.run_id
         client.set_terminated(ours)
-        try:
-            tags = {LOG_TAG: ours, "mlflow.experimentKind": "custom_model_development"}
-            client.create_experiment(name, None if is_server() else home("artifacts").as_uri(), tags)
-        except MlflowException as error:
-            if error.error_code != ALREADY_THERE:
-                raise
+        with passing_over(ALREADY_THERE):
+            create_experiment(client, name, **{LOG_TAG: ours})
         experiment = client.get_experiment_by_name(name)
         assert experiment
         if experiment.tags[LOG_TAG] != ours:
@@ -159,20 +194,7 @@ class History:
         client.set_registered_model_tag(self.name, EXPERIMENT_TAG, experiment.experiment_id)
         return experiment
 
-    def _model(self, client: MlflowClient) -> RegisteredModel:
-        try:
-            return client.get_registered_model(self.name)
-        except MlflowException as error:
-            if error.error_code != NOT_FOUND:
-                raise
-            raise not_registered(self.name) from None
-
-
-@contextmanager
-def _unless_deleted() -> Iterator[None]:
-    """A version or a run that someone has deleted must not hold up the log."""
-    try:
-        yield
-    except MlflowException as error:
-        if error.error_code not in (NOT_FOUND, "INVALID_PARAMETER_VALUE"):
-            raise
+    def _model(self) -> "RegisteredModel":
+        with passing_over(NOT_FOUND):
+            return self.client.get_registered_model(self.name)
+        raise not_registered(self.name)

@@ -7,17 +7,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
-from mlflow.models import ModelSignature
 from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
-from mlflow.types import ParamSchema, ParamSpec
 
 from cineloop.inference.model import Model, read_model
 from cineloop.sources.scan import Scan, Skipped, open_scan, scan_from_array
-from cineloop.tracking.wheel import requirements, write_wheel
 
 MOST_ITEMS = 1024
 EXPECTED = (
@@ -118,15 +114,6 @@ def _pixels(item: Any, place: str) -> np.ndarray:
     if pixels is not numbers and not np.array_equal(pixels, numbers):
         raise BadRequest(f"Item {place} has values that are not whole numbers from 0 to 255. Scale it to that range.")
     return pixels
-
-
-def save_servable(model: Model, folder: Path) -> None:
-    """Into an empty folder. It gets no input signature, since MLflow would then admit one shape and type alone."""
-    signature = ModelSignature(params=ParamSchema([ParamSpec("mirror", "boolean", False)]))
-    described = mlflow.models.Model(signature=signature)  # given to save_model itself, it would ask for an example
-    mlflow.pyfunc.save_model(str(folder), __name__, mlflow_model=described, pip_requirements=requirements())
-    model.save(folder)
-    write_wheel(folder)
 
 
 def _load_pyfunc(path: str) -> ServedModel:

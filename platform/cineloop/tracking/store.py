@@ -2,20 +2,26 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from filelock import FileLock
-from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
 
 from cineloop.errors import CineloopError, without_secrets
 from cineloop.home import home
+from cineloop.tracking.clerk import delegated
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 EXPERIMENT = "cineloop"
 UI_PORT = 5000
-NOT_FOUND = "RESOURCE_DOES_NOT_EXIST"
-ALREADY_THERE = "RESOURCE_ALREADY_EXISTS"
+NOT_FOUND, INVALID, ALREADY_THERE = "RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE", "RESOURCE_ALREADY_EXISTS"
 
 
 class TrackingError(CineloopError):
@@ -23,7 +29,7 @@ class TrackingError(CineloopError):
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home() / 'mlflow.db'}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or _embedded_uri()
 
 
 def is_server() -> bool:
@@ -31,7 +37,7 @@ def is_server() -> bool:
 
 
 @contextmanager
-def tracking() -> Iterator[MlflowClient]:
+def tracking() -> Iterator["MlflowClient"]:
     """A client. Whatever MLflow raises inside becomes a TrackingError."""
     try:
         yield _client(tracking_uri())
@@ -41,36 +47,82 @@ def tracking() -> Iterator[MlflowClient]:
         raise TrackingError(without_secrets(f"MLflow at {tracking_uri()} {_what_went_wrong(error)}")) from None
 
 
+@contextmanager
+def passing_over(*codes: str) -> Iterator[None]:
+    """Like `suppress`, for MLflow's errors with these codes."""
+    try:
+        yield
+    except Exception as error:
+        if getattr(error, "error_code", None) not in codes:
+            raise
+
+
+def warm_up() -> None:
+    """All that can be done before the first call, with no contact to the user's own store."""
+    import_module("mlflow")
+    if not os.environ.get("MLFLOW_TRACKING_URI"):
+        with suppress(CineloopError, OSError), tracking():  # the first call meets the same error, and reports it
+            pass
+
+
+@delegated
+def check_store() -> None:
+    with tracking() as client:
+        client.search_experiments(max_results=1)
+
+
+def experiment_id(client: "MlflowClient") -> str:
+    if experiment := client.get_experiment_by_name(EXPERIMENT):
+        if experiment.lifecycle_stage == "deleted":
+            client.restore_experiment(experiment.experiment_id)
+        return experiment.experiment_id
+    with passing_over(ALREADY_THERE):
+        return create_experiment(client, EXPERIMENT)
+    return experiment_id(client)
+
+
+def create_experiment(client: "MlflowClient", name: str, **tags: str) -> str:
+    # With no server to hold them, artifacts would go under the working directory.
+    location = None if is_server() else home("artifacts").as_uri()
+    return client.create_experiment(name, location, tags | {"mlflow.experimentKind": "custom_model_development"})
+
+
+def ui_link(page: str) -> str:
+    base = without_secrets(tracking_uri()).rstrip("/") if is_server() else f"http://127.0.0.1:{UI_PORT}"
+    return f"{base}/#/{quote(page)}"
+
+
 def _what_went_wrong(error: Exception) -> str:
+    from mlflow.exceptions import MlflowException
+
     if isinstance(error, MlflowException) and error.get_http_status_code() in (401, 403):
         return "refused this user.\nCheck MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, and the user's rights."
     return f"failed: {error}\nCheck MLFLOW_TRACKING_URI, and that the store is up."
 
 
+def _embedded_file() -> Path:
+    return home() / "mlflow.db"
+
+
+def _embedded_uri() -> str:
+    return f"sqlite:///{_embedded_file()}"
+
+
 @cache
-def _client(uri: str) -> MlflowClient:
+def _client(uri: str) -> "MlflowClient":
     with FileLock(home("locks") / "mlflow.lock"):  # two processes that create a SQLite store at once break it for good
-        client = MlflowClient(uri, uri)
-        if not is_server():
-            client.search_registered_models(max_results=1)
-        return client
+        if uri == _embedded_uri() and not _embedded_file().exists():
+            # So does a kill halfway through, so the store gets its name once it is whole.
+            with TemporaryDirectory(dir=home(), prefix="new-store-") as folder:
+                _opened(f"sqlite:///{folder}/mlflow.db")
+                Path(folder, "mlflow.db").replace(_embedded_file())
+        return _opened(uri)
 
 
-def experiment_id(client: MlflowClient) -> str:
-    if experiment := client.get_experiment_by_name(EXPERIMENT):
-        if experiment.lifecycle_stage == "deleted":
-            client.restore_experiment(experiment.experiment_id)
-        return experiment.experiment_id
-    try:
-        # With no server to hold them, artifacts would go under the working directory.
-        location = None if is_server() else home("artifacts").as_uri()
-        return client.create_experiment(EXPERIMENT, location, {"mlflow.experimentKind": "custom_model_development"})
-    except MlflowException as error:
-        if error.error_code != ALREADY_THERE:
-            raise
-        return experiment_id(client)
+def _opened(uri: str) -> "MlflowClient":
+    from mlflow import MlflowClient
 
-
-def ui_link(page: str) -> str:
-    base = without_secrets(tracking_uri()).rstrip("/") if is_server() else f"http://127.0.0.1:{UI_PORT}"
-    return f"{base}/#/{page}"
+    client = MlflowClient(uri, uri)
+    if not is_server():
+        client.search_registered_models(max_results=1)
+    return client

@@ -1,4 +1,4 @@
-"""The running cineloop as a wheel, which travels with each model. No package index has it to install by name."""
+"""What lets MLflow serve a model's folder. That includes the running cineloop as a wheel, since no index has it."""
 
 import base64
 import hashlib
@@ -7,19 +7,35 @@ from importlib import metadata
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
+from cineloop.tracking.clerk import delegated
+
+LOADER = "cineloop.tracking.served"
 PACKAGE = Path(__file__).parents[1]
 WHEEL_NAME = f"cineloop-{metadata.version('cineloop')}-py3-none-any.whl"
 WHEEL = b"Wheel-Version: 1.0\nGenerator: cineloop\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
-def requirements() -> list[str]:
+@delegated
+def make_servable(folder: Path) -> None:
+    """The folder must be empty. It gets no input signature, since MLflow would then admit one shape and type alone."""
+    import mlflow.pyfunc
+    from mlflow.models import Model, ModelSignature
+    from mlflow.types import ParamSchema, ParamSpec
+
+    signature = ModelSignature(params=ParamSchema([ParamSpec("mirror", "boolean", False)]))
+    described = Model(signature=signature)  # given to save_model itself, it would ask for an example
+    mlflow.pyfunc.save_model(str(folder), LOADER, mlflow_model=described, pip_requirements=_requirements())
+    _write_wheel(folder)
+
+
+def _requirements() -> list[str]:
     """The wheel, by its path from the model's folder, and the installed versions of what it needs."""
     needed = [line for line in metadata.requires("cineloop") or [] if ";" not in line]
     names = [re.split(r"[^\w.-]", line)[0] for line in needed]
     return [f"./{WHEEL_NAME}", *(f"{name}=={metadata.version(name).partition('+')[0]}" for name in names)]
 
 
-def write_wheel(folder: Path) -> None:
+def _write_wheel(folder: Path) -> None:
     installed = metadata.distribution("cineloop")
     info = f"cineloop-{installed.version}.dist-info"
     sources = sorted(path for path in PACKAGE.rglob("*") if path.is_file() and "__pycache__" not in path.parts)

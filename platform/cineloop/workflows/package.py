@@ -35,9 +35,9 @@ def package(model: str | Path, folder: str | Path, /) -> Packaged:
     with TemporaryDirectory() as scratch:
         source = Path(model)
         if is_registered(model):
-            from cineloop.tracking.registry import fetch_folder
+            from cineloop.tracking.registry import download
 
-            source = fetch_folder(model, Path(scratch))
+            source = download(model, Path(scratch))
         read_model(source)
         folder.mkdir(parents=True, exist_ok=True)
         # The description last, so that a folder that a kill left unfinished is not taken for a model.

@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 import polars as pl
-import yaml
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError, create_model
 
 from cineloop.analysis.intervals import Estimate
@@ -16,7 +14,7 @@ from cineloop.analysis.trials import Trial
 from cineloop.console import say
 from cineloop.dataset.leaks import refuse_leaks
 from cineloop.dataset.reader import Dataset
-from cineloop.errors import CineloopError, InputError
+from cineloop.errors import InputError
 from cineloop.home import home
 from cineloop.recipes.catalog import RECIPES, read_yaml
 from cineloop.recipes.settings import Settings, planned
@@ -26,6 +24,7 @@ from cineloop.sweeps.request import Outcome, Request
 from cineloop.sweeps.space import varied
 from cineloop.sweeps.thresholds import SETTINGS
 from cineloop.tasks.job import publish, require_for_training
+from cineloop.tasks.loading import pinned
 from cineloop.tasks.selection import Selection
 from cineloop.tracking.registry import check_name
 from cineloop.tracking.run import Run, patiently
@@ -132,6 +131,8 @@ def sweep(
 def _checked(dataset: Dataset, asked: dict[str, Any]) -> Request:
     common = {name: value for name, value in asked.get("settings", {}).items() if name in SETTINGS}
     settings = asked.get("settings", {}) | Settings().changed(common).model_dump(include=set(common))
+    if start := settings.get("start_from"):
+        settings["start_from"] = pinned(str(start))
     data = {"dataset": dataset.location, "dataset_version": dataset.version, "fingerprint": dataset.fingerprint}
     try:
         return Request.model_validate(asked | data | {"settings": settings})
@@ -158,32 +159,25 @@ def _resumed(run_id: str, data: str | Path | None, asked: dict[str, Any]) -> Req
 
 
 def _start(request: Request, selection: Selection) -> Run:
-    """A folder's name stays out of MLflow."""
     options = request.model_dump(
         mode="json", exclude={"dataset", "dataset_version", "fingerprint", "settings", "model"}
     )
     options = {option: value for option, value in options.items() if value}
-    source = {"source_model": request.model} if request.model and request.model.startswith("models:") else {}
+    source = {"source_model": request.model} if request.model else {}
     settings = request.model_dump(mode="json")["settings"]
     tags = {"sweep": request.sweep, "dataset_fingerprint": request.fingerprint}
     run = Run.start(f"sweep {request.sweep}", settings | options | source, tags)
     run.log_dataset(request.fingerprint, selection.cohort())
-    run.log_files({"config.yaml": yaml.safe_dump(settings | ({"vary": request.vary} if request.vary else {})).encode()})
+    run.log_settings("config.yaml", settings | ({"vary": request.vary} if request.vary else {}))
     request.write(run.id)
     return run
 
 
 def _carry_out(request: Request, run: Run) -> Swept:
     say(f"Sweep {run.id}: {request.sweep}. If it is cut short: cineloop sweep --resume {run.id}")
-    try:
-        with FileLock(home("locks") / f"{run.id}.lock", timeout=0), run.active():
-            selection = request.selection()
-            return _concluded(request, selection, run, search(request.sweep).run(request, selection, run))
-    except Timeout:
-        raise InputError(f"Sweep {run.id} is still running in another process. Wait for it, or stop it.") from None
-    except (KeyboardInterrupt, CineloopError) as error:
-        error.add_note(f"The sweep is unfinished. To go on from its finished trials: cineloop sweep --resume {run.id}")
-        raise
+    with run.resumable("sweep"):
+        selection = request.selection()
+        return _concluded(request, selection, run, search(request.sweep).run(request, selection, run))
 
 
 def _concluded(request: Request, selection: Selection, run: Run, outcome: Outcome) -> Swept:

@@ -1,18 +1,16 @@
 """`cineloop train`."""
 
 import time
+from importlib import import_module
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from cineloop.analysis.intervals import Estimate
 from cineloop.cluster.placement import Placement, placed
 from cineloop.console import say
 from cineloop.dataset.leaks import refuse_leaks
 from cineloop.dataset.reader import Dataset
-from cineloop.errors import CineloopError, InputError
-from cineloop.home import home
+from cineloop.errors import InputError
 from cineloop.recipes.catalog import RECIPES, read_yaml, settings_for
 from cineloop.recipes.settings import Settings, planned
 from cineloop.tasks import task
@@ -79,10 +77,11 @@ def train(
     selection = Selection(Dataset.open(data), asked.dev_size, asked.fold)
     refuse_leaks(selection.dataset, asked.dev_size, asked.fold)
     with placed(1 if workers is None else workers) as placement:
-        require_for_training(selection.dataset.location)
         chosen = task(asked.kind, "train").plan(asked, selection, placement.gpus > 0)
         if choices := [f"{key} {value}" for key, value in chosen if value != getattr(asked, key)]:
             say(f"Chosen for this data and device: {', '.join(choices)}.")
+        import_module("cineloop.report.figures")  # for the end, while MLflow is still loading
+        require_for_training(selection.dataset.location)
         job = Job.of(recipe, chosen, selection.dataset, name, placement.workers)
         return _carry_out(job, job.start(), placement)
 
@@ -107,18 +106,11 @@ def _resumed(
 
 def _carry_out(job: Job, run: Run, placement: Placement) -> Trained:
     say(f"Run {run.id}: {job.recipe} in {placement}.")
-    try:
-        with FileLock(home("locks") / f"{run.id}.lock", timeout=0), run.active():
-            started = time.perf_counter()
-            model = job.train(Trainer(placement, run_store(run.id), run.log_metrics))
-            seconds = time.perf_counter() - started
-            published = publish(model, job.selection(), job.name, run)
-    except Timeout:
-        raise InputError(f"Run {run.id} is still training in another process. Wait for it, or stop it.") from None
-    except (KeyboardInterrupt, CineloopError) as error:
-        if not isinstance(error, InputError):
-            error.add_note(f"To go on from the last checkpoint: cineloop train --resume {run.id}")
-        raise
+    with run.resumable("train"):
+        started = time.perf_counter()
+        model = job.train(Trainer(placement, run_store(run.id), run.log_metrics))
+        seconds = time.perf_counter() - started
+        published = publish(model, job.selection(), job.name, run)
     return Trained(
         run_id=run.id,
         model=published.uri,
