@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from cineloop.batches.worker import Worker
-from cineloop.errors import CineloopError
+from cineloop.errors import InputError
 from cineloop.training.loop import Report, fit
 from cineloop.training.schedule import Schedule
 from cineloop.training.state import Checkpoint, State
@@ -62,7 +62,7 @@ def test_a_resumed_run_remembers_its_best_score():
 
 def test_nan_stops_the_run_before_it_is_saved():
     records = fit(toy.supervised, replace(SHORT, learning_rate=1e30), Worker())
-    with pytest.raises(CineloopError, match="NaN"):
+    with pytest.raises(InputError, match="NaN"):
         next(record for record in records if isinstance(record, Checkpoint))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from cineloop.batches.worker import Worker
-from cineloop.errors import CineloopError
+from cineloop.errors import InputError
 from cineloop.methods.method import Method
 from cineloop.training.memory import memory_kept
 from cineloop.training.schedule import Schedule
@@ -56,7 +56,7 @@ def _train(method: Method, state: State, schedule: Schedule) -> Iterator[Report 
         if validates:
             state.agree_on_buffers()
         if not math.isfinite(metrics["train/loss"]) or (validates and not state.is_finite()):
-            raise CineloopError(
+            raise InputError(
                 f"Training diverged: the loss or a weight became NaN or infinite by step {state.step}. "
                 f"Train again with a --learning-rate below {schedule.learning_rate:g}."
             )
