@@ -17,12 +17,12 @@ class Lookalikes:
         walls = np.stack([_walls(crop, self.cell) for crop in crops])
         padded = np.pad(walls, ((0, 0), (REACH, REACH), (REACH, REACH)))
         moved = sliding_window_view(padded, walls.shape[1:], (1, 2)).reshape(len(crops) * SIDE * SIDE, -1)
-        self.moved = moved / (np.linalg.norm(moved, axis=1, keepdims=True) + 1e-6)
+        self.moved, self.lengths = moved, np.sqrt(np.einsum("ij,ij->i", moved, moved)) + 1e-6
 
     def of(self, crops: list[np.ndarray], count: int) -> np.ndarray:
         """(crops, count, 3), the most alike first: the index of a held crop, and the (y, x) shift onto it."""
         walls = np.stack([_walls(crop, self.cell).ravel() for crop in crops])
-        scores = (walls @ self.moved.T).reshape(len(crops), -1, SIDE * SIDE)
+        scores = (walls @ self.moved.T / self.lengths).reshape(len(crops), -1, SIDE * SIDE)
         best = np.argsort(-scores.max(axis=2), axis=1)[:, :count, None]
         shifts = (_peak(np.take_along_axis(scores, best, axis=1)) - REACH) * self.cell
         return np.concatenate([best, np.rint(shifts).astype(int)], axis=2)

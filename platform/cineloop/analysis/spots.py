@@ -10,6 +10,7 @@ import numpy as np
 
 from cineloop.analysis.chamber_track import ChamberTrack
 from cineloop.analysis.lookalikes import Lookalikes
+from cineloop.threads import map_in_threads
 
 SPOT = np.dtype(
     [
@@ -62,7 +63,7 @@ class _Search:
 
         self.sigma = max(0.6, SPOT_SIZE * length)
         clear = self.crops[max(0, onset - REFERENCE_BEATS * track.beat) : onset]
-        heights = [self._heights(crop) for crop in clear]
+        heights = map_in_threads(self._heights, clear)
         self.before, self.nearby = (_Comparison(heights, reach * length, share) for reach, share in (BEFORE, NEARBY))
         self.lookalikes = Lookalikes(clear, length)
         step = max(1, round(CLUTTER_SPACING * length))
@@ -70,11 +71,12 @@ class _Search:
 
     def in_frames(self, frames: range) -> list[tuple[np.ndarray, np.ndarray]]:
         lookalikes = self.lookalikes.of([self.crops[frame] for frame in frames], self.nearby.count)
-        found = []
-        for frame, alike in zip(frames, lookalikes, strict=True):
-            depths = self.track.lv_depth(frame)
-            found.append((self._spots(frame, depths, alike), self._clutter(depths, alike)))
-        return found
+
+        def in_frame(frame: int) -> tuple[np.ndarray, np.ndarray]:
+            depths, alike = self.track.lv_depth(frame), lookalikes[frame - frames.start]
+            return self._spots(frame, depths, alike), self._clutter(depths, alike)
+
+        return map_in_threads(in_frame, frames)
 
     def _spots(self, frame: int, depths: np.ndarray, alike: np.ndarray) -> np.ndarray:
         height = self._heights(self.crops[frame])
@@ -109,7 +111,7 @@ class _Comparison:
 
     def __init__(self, heights: list[np.ndarray], reach: float, share: float) -> None:
         window = np.ones((2 * round(reach) + 1,) * 2, np.uint8)
-        self.greatest = np.stack([cv2.dilate(height, window) for height in heights])
+        self.greatest = np.stack(map_in_threads(lambda height: cv2.dilate(height, window), heights))
         self.count = max(1, round(share * len(heights)))
 
     def at(self, places: np.ndarray, alike: np.ndarray) -> np.ndarray:

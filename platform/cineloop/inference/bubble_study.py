@@ -13,6 +13,7 @@ from cineloop.analysis.measurement import Measurement, measure
 from cineloop.analysis.patient_result import outcome_of
 from cineloop.analysis.shunt import WINDOW_CYCLES, Finding, Grader, grade_study
 from cineloop.labels import Structure
+from cineloop.threads import map_in_threads
 
 THUMBNAIL_SIDE = 128  # pixels, roughly
 MASKS_A_BEAT = 10
@@ -101,9 +102,8 @@ def _shrink(frames: Sequence[np.ndarray] | np.ndarray, side: int) -> np.ndarray:
     """By a whole factor, which is OpenCV's fast path."""
     factor = max(1, min(round(max(frames[0].shape) / side), *frames[0].shape))
     height, width = (size // factor for size in frames[0].shape)
-    return np.stack(
-        [
-            cv2.resize(frame[: height * factor, : width * factor], (width, height), interpolation=cv2.INTER_AREA)
-            for frame in frames
-        ]
-    )
+
+    def shrunk(frame: np.ndarray) -> np.ndarray:
+        return cv2.resize(frame[: height * factor, : width * factor], (width, height), interpolation=cv2.INTER_AREA)
+
+    return np.stack(map_in_threads(shrunk, list(frames)))

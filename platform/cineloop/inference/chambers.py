@@ -1,6 +1,7 @@
 """A model that outlines the chambers in frames, and grades a bubble study from those outlines."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import cv2
@@ -19,6 +20,7 @@ from cineloop.inference.model import Model
 from cineloop.labels import Structure
 from cineloop.networks.unet import UNetShape, build_unet
 from cineloop.sources.scan import Scan
+from cineloop.threads import map_in_threads
 
 
 class ChambersSpec(BaseModel, frozen=True):
@@ -85,7 +87,7 @@ class ChambersModel(Model[ChambersSpec]):
         """Probabilities (some frames, 1 + structures, side, side), so that a long clip's are never all held."""
         side = self.spec.network.input_size
         for start in range(0, len(frames), at_once := frames_at_once(side, self.device)):
-            pixels = np.stack([squared(frame, side) for frame in frames[start : start + at_once]])
+            pixels = np.stack(map_in_threads(partial(squared, side=side), list(frames[start : start + at_once])))
             yield self.network(to_images(torch.from_numpy(pixels).to(self.device))).contiguous().softmax(1)
 
     def _masks(self, shares: Tensor, shape: tuple[int, ...]) -> np.ndarray:

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 
 import av
@@ -12,11 +13,13 @@ from av.video.reformatter import ColorRange
 
 from cineloop.sources.formats.recording import Recording, to_grey
 from cineloop.sources.skipped import MAX_FRAME_PIXELS, Reason, Skipped, check_size
+from cineloop.threads import map_in_threads, thread_count
 
 # Naming the containers keeps FFmpeg from following a playlist to another file or host.
 _CONTAINERS = "mov,avi,matroska,asf,mpeg,mpegts,mpegvideo,h264,hevc"
 _OPTIONS = {"format_whitelist": _CONTAINERS, "max_pixels": str(4 * MAX_FRAME_PIXELS)}
 _LUMA_FIRST = {f"yuv{full}{layout}p" for full in ("", "j") for layout in (411, 420, 422, 440, 444)}
+_LONG_CLIP, _START, _RUN = 128, 2, 32  # frames; even, since an interlaced frame may be two packets
 _TO_FULL_RANGE = np.clip(np.rint((np.arange(256) - 16) * 255 / 219), 0, 255).astype(np.uint8)
 
 
@@ -65,10 +68,32 @@ def _count_frames(container: av.container.InputContainer, stream: av.VideoStream
 
 def _decode(source: Path | bytes) -> Iterator[av.VideoFrame]:
     with _open(source) as (container, stream):
-        for frame in container.decode(stream):
+        frames: Iterator[av.VideoFrame] = container.decode(stream)
+        # FFmpeg has no threads for Motion JPEG. Whoever wants only a clip's start does not pay for ours.
+        if stream.codec_context.name == "mjpeg" and stream.frames > _LONG_CLIP and thread_count() > 1:
+            start = islice(container.demux(stream), _START)
+            frames = chain((frame for packet in start for frame in packet.decode()), _rest_in_threads(source))
+        for frame in frames:
             if frame.is_corrupt:
                 raise ValueError
             yield frame
+
+
+def _rest_in_threads(source: Path | bytes) -> Iterator[av.VideoFrame]:
+    """The frames after `_START`, where each stands alone. Decoders take runs of them in turn."""
+    count = thread_count()
+
+    def runs(turn: int) -> Iterator[list[av.VideoFrame]]:
+        with _open(source) as (container, stream):
+            packets = container.demux(stream)
+            for packet in islice(packets, _START):  # later frames may rely on these frames' tables
+                packet.decode()
+            while dealt := list(islice(packets, _RUN * count)):
+                yield [frame for packet in dealt[_RUN * turn : _RUN * (turn + 1)] for frame in packet.decode()]
+
+    decoders = [runs(turn) for turn in range(count)]
+    while None not in (decoded := map_in_threads(lambda decoder: next(decoder, None), decoders)):
+        yield from (frame for run in decoded for frame in run or ())
 
 
 def _luma(frame: av.VideoFrame) -> np.ndarray:
