@@ -38,9 +38,9 @@ def random_affine(
 def warp(images: Tensor, matrices: Tensor, size: int, mode: str = "bilinear") -> Tensor:
     """Resample to (size, size), black outside. Broadcasting builds the grid faster than `affine_grid` does."""
     line = coordinates(size, images.device)
-    across, down, offset = matrices[:, None, None].unbind(-1)
-    grid = line.view(1, 1, -1, 1) * across + (line.view(1, -1, 1, 1) * down + offset)
-    return F.grid_sample(images, grid, mode=mode, align_corners=False)
+    across, down, offset = matrices[..., None, None].unbind(2)
+    grid = across * line + (down * line[:, None] + offset)
+    return F.grid_sample(images, grid.permute(0, 2, 3, 1), mode=mode, align_corners=False)
 
 
 def tone(images: Tensor, *, gamma: float = 1.8, gain: float = 1.5, slope: float = 0.5) -> Tensor:
