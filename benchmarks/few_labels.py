@@ -1,6 +1,6 @@
 """FixMatch against supervised training with the same augmentation, at their defaults, over seeds.
 
-python benchmarks/few_labels.py DATASET --split test
+python -m benchmarks.few_labels DATASET --split test
 """
 
 import argparse

@@ -1,42 +1,34 @@
-"""Shunt grading on studies with known answers, all synthetic, and its speed beside the published network.
+"""Shunt grading on studies with known answers, all synthetic.
 
-    python benchmarks/shunt.py phantom MODEL [--patients 40] [--seed 1000]
-    python benchmarks/shunt.py clips MODEL DATA [--studies 20] [--seed 1000]
-    python benchmarks/shunt.py no-shunt MODEL DATA [--studies 4] [--seed 1000]
-    python benchmarks/shunt.py speed MODEL
+    python -m benchmarks.shunt phantom MODEL [--patients 40] [--seed 1000]
+    python -m benchmarks.shunt clips MODEL DATA [--studies 20] [--seed 1000]
+    python -m benchmarks.shunt no-shunt MODEL DATA [--studies 4] [--seed 1000]
 
-MODEL is a `chambers` model: trained on the phantom for `phantom` and `speed`, and on CAMUS for the others. DATA is the
+MODEL is a `chambers` model: trained on the phantom for `phantom`, and on CAMUS for the others. DATA is the
 folder of public ultrasound files. Every study goes from a file through the code that `cineloop predict` runs.
 """
 
-import resource
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-import torch
 import tyro
-from drawn_studies import replay_script, write_avi
-from real_beats import BEATS, KEPT_ASIDE, NO_CAVITY, real_beat
 
+from benchmarks.drawn_studies import replay_script, write_avi
+from benchmarks.real_beats import BEATS, KEPT_ASIDE, NO_CAVITY, real_beat
 from cineloop.analysis.shunt_fit import cross_validated_baseline
 from cineloop.analysis.shunt_scores import GradedStudy, given_grades, score_given
 from cineloop.inference.bubble_study import BubbleStudy
 from cineloop.inference.chambers import ChambersModel
 from cineloop.labels import Grade
-from cineloop.networks.unet import UNETS, build_unet
-from cineloop.phantoms.echocp import with_screen, write_echocp
-from cineloop.phantoms.four_chamber import Heart
-from cineloop.phantoms.study_script import Course, write_script
+from cineloop.phantoms.echocp import write_echocp
+from cineloop.phantoms.study_script import Course
 from cineloop.sources.scan import open_scan
 from cineloop.tasks.loading import load_model
 
-STUDY_FRAMES, PUBLISHED_SAMPLE, LONG_CLIP_FRAMES = 954, 12, 1500
+LONG_CLIP_FRAMES = 1500
 
 
 def phantom(model: str, /, patients: int = 40, seed: int = 1000) -> None:
@@ -102,42 +94,6 @@ def no_shunt(model: str, data: Path, /, studies: int = 4, seed: int = 1000) -> N
         print(f"{kind}: {len(found)} videos, {found.count(None)} non-diagnostic, {found.count(Grade.NONE)} of grade 0")
 
 
-def speed(model: str, /) -> None:
-    """A 954-frame 640 x 480 Motion JPEG study, from file to grade. The published network is timed on a few frames."""
-    rng = np.random.default_rng(0)
-    script = write_script(rng, Grade.MODERATE, valsalva=True, frames=STUDY_FRAMES, frames_a_beat=43)
-    with tempfile.TemporaryDirectory() as folder:
-        path = write_avi(
-            Path(folder) / "study.avi", with_screen(Heart(rng, 640, 480).frames(rng, script), script, "001_v")
-        )
-        # First, because a child's peak memory starts from its parent's.
-        started = time.perf_counter()
-        command = [Path(sys.executable).with_name("cineloop"), "predict", model, path, "--out", Path(folder) / "out"]
-        subprocess.run(command, check=True, capture_output=True)
-        whole, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
-
-        loaded, seconds = load_model(model, "chambers"), []
-        for _ in range(3):
-            started = time.perf_counter()
-            row = loaded.grade(open_scan(path).frames()).row()
-            seconds.append(time.perf_counter() - started)
-
-    shape = UNETS["published"]
-    network = build_unet(shape, structures=4).eval().to(loaded.device)
-    frame = torch.rand(1, 1, shape.input_size, shape.input_size)
-    with torch.inference_mode():
-        network(frame.to(loaded.device)).cpu()
-        started = time.perf_counter()
-        for _ in range(PUBLISHED_SAMPLE):
-            network(frame.to(loaded.device)).cpu()
-    published, ours = (time.perf_counter() - started) * STUDY_FRAMES / PUBLISHED_SAMPLE, np.median(seconds)
-    print(f"Grade {row['grade']} with {row['bubbles']} bubbles; {script.bubbles.max()} were drawn. On {loaded.device}:")
-    print(f"Published network alone, frame by frame: {published:.0f} s")
-    print(f"File to grade, model loaded: {ours:.2f} s (first {seconds[0]:.2f} s), {published / ours:.0f} times as fast")
-    print(f"`cineloop predict`, start-up and report included: {whole:.1f} s, {published / whole:.0f} times as fast")
-    print(f"Its peak memory: {peak / 1e9:.2f} GB")
-
-
 def _grade_as_a_file(model: ChambersModel, frames: Iterable[np.ndarray]) -> BubbleStudy:
     with tempfile.TemporaryDirectory() as folder:
         return model.grade(open_scan(write_avi(Path(folder) / "study.avi", frames)).frames())
@@ -160,4 +116,4 @@ def _print_accuracy(title: str, studies: list[GradedStudy], model: ChambersModel
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({"phantom": phantom, "clips": clips, "no-shunt": no_shunt, "speed": speed})
+    tyro.extras.subcommand_cli_from_dict({"phantom": phantom, "clips": clips, "no-shunt": no_shunt})

@@ -1,4 +1,4 @@
-"""The estimated sizing table of docs/cluster.md, which gives its sources: `python benchmarks/sizing.py`."""
+"""The estimated sizing table of docs/cluster.md, which gives its sources: `python -m benchmarks.sizing`."""
 
 from cineloop.networks.classifier import Classifier
 from cineloop.networks.shapes import SHAPES

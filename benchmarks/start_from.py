@@ -1,6 +1,6 @@
 """Whether other weights help with few labels: supervised view training from random weights, and from each start.
 
-python benchmarks/start_from.py DATASET --starts microsoft/resnet-50 models:/view/1
+python -m benchmarks.start_from DATASET --starts microsoft/resnet-50 models:/view/1
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Ways to grade a study, the FixMatch view model's overconfidence, and a shuffled control. All figures are synthetic.
 
-python benchmarks/stenosis.py FOLDER
+python -m benchmarks.stenosis FOLDER
 """
 
 import argparse
@@ -122,7 +122,7 @@ def main() -> None:
     show("default: simple average", ours, Decision(pooling="simple"))
     show(f"default as registered ({default.spec.decision.pooling})", ours, default.spec.decision)
     gain = pool.score(ours["pool"], default.spec.decision).minus(pool.score(theirs["pool"], paper.spec.decision))
-    print(f"default minus paper, paired, on the uncurated studies: {gain.estimates()['balanced_accuracy']}", flush=True)
+    print(f"default minus paper, paired, on the uncurated studies: {gain['balanced_accuracy']}", flush=True)
 
     shuffled = shuffled_copy(source, data)
     control = cineloop.train("diagnosis", data=shuffled, view_model=views["supervised"]).model

@@ -1,0 +1,191 @@
+"""Whole training steps beside the published code's, the tuned peer's and the machine's limit.
+
+python -m benchmarks.steps
+
+A step's time does not depend on what the images show, so they are noise. PyTorch, pydantic and Pillow are enough.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing import get_context
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.peers.fixmatch import peer_step
+from benchmarks.peers.published import LABELLED, UNLABELLED, published_step
+from benchmarks.peers.training import DEVICE, ON_A_GPU, Learner, with_stock_layers
+from benchmarks.timing import print_table, spread
+from cineloop.batches import augment
+from cineloop.batches.pool import Pool
+from cineloop.batches.precision import mixed_precision
+from cineloop.batches.randaugment import randaugment
+from cineloop.batches.worker import Worker
+from cineloop.methods.fixmatch import FixMatch
+from cineloop.methods.supervised import Labelled, LabelScheme, Supervised
+from cineloop.networks.classifier import Classifier
+from cineloop.networks.shapes import SHAPES
+from cineloop.recipes.budget import Budget, view_budget
+from cineloop.training.memory import memory_kept
+from cineloop.training.schedule import Schedule
+from cineloop.training.state import State
+from cineloop.training.step import Step
+
+STILLS = np.random.default_rng(0).integers(0, 256, (1_200, 112, 112), dtype=np.uint8)  # as many as CAMUS trains on
+LABELS = np.arange(20) % 2
+WARM_UP = 10 if ON_A_GPU else 1
+COMPILING = (None, "default", "reduce-overhead") if ON_A_GPU else (None, "default")
+
+
+@dataclass(frozen=True)
+class Contender:
+    step: Callable[[], None]
+    operations: float  # of its networks, in a step
+    setting: Callable[[], AbstractContextManager] = nullcontext
+
+    def steps_a_second(self, seconds: float) -> float:
+        with self.setting():
+            for _ in range(WARM_UP):
+                self.step()
+            return calls_a_second(self.step, seconds)
+
+
+def calls_a_second(work: Callable[[], object], seconds: float) -> float:
+    def now() -> float:
+        if ON_A_GPU:
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    started, calls = now(), 0
+    while time.perf_counter() - started < seconds:
+        work()
+        calls += 1
+    return calls / (now() - started)
+
+
+def matrix_rate() -> float:
+    """Operations a second in one large product, in the precision that training uses."""
+    side = 8_192 if ON_A_GPU else 2_048
+    with mixed_precision(DEVICE):
+        matrix = torch.randn(side, side, device=DEVICE) @ torch.eye(side, device=DEVICE)
+    return 2 * side**3 * calls_a_second(lambda: matrix @ matrix, 0.5)
+
+
+def operations(network: torch.nn.Module, side: int, learning: int, guessing: int = 0) -> float:
+    """For images that go forwards and backwards, and images that only go forwards."""
+    with FlopCounterMode(display=False) as counter, torch.no_grad():
+        network(torch.zeros(2, 1, side, side))
+    return counter.get_total_flops() / 2 * (3 * learning + guessing)
+
+
+def ours(budget: Budget) -> Contender:
+    paper, shape, worker = budget.network == "published", SHAPES[budget.network], Worker(device=DEVICE)
+    network, guessing = Classifier(shape, 2), 0 if paper else budget.unlabelled
+    work = operations(network, shape.input_size, budget.labelled + 2 * budget.unlabelled - guessing, guessing)
+    labelled = Labelled(torch.tensor(STILLS[: len(LABELS)], device=DEVICE), torch.tensor(LABELS, device=DEVICE))
+    supervised = Supervised(
+        network,
+        worker,
+        train=labelled,
+        validation=labelled,
+        scheme=LabelScheme(torch.eye(2, device=DEVICE).bool(), torch.ones(2), torch.ones(2, device=DEVICE)),
+        batch_size=budget.labelled,
+        augment=augment.flip if paper else augment.narrowed,
+    )
+    method = FixMatch(
+        supervised,
+        Pool(STILLS.__getitem__, len(STILLS), len(STILLS), DEVICE),
+        classes=("A2C", "A4C"),
+        batch_size=budget.unlabelled,
+        weak=augment.flip if paper else augment.shift,
+        strong=randaugment if paper else augment.narrowed,
+        threshold=0.95,
+        weight=1.0,
+        teacher="same-pass" if paper else "average",
+        quotas=None if paper else torch.full((2,), 0.45, device=DEVICE),
+    )
+    schedule = Schedule(steps=budget.steps, optimizer="sgd" if paper else "adamw", learning_rate=1e-3)
+    return Contender(Step(method, State(network, schedule, worker), schedule), work, lambda: memory_kept(DEVICE))
+
+
+def published(budget: Budget) -> Contender:
+    work = operations(Classifier(SHAPES["published"], 2), STILLS.shape[-1], budget.labelled + 2 * budget.unlabelled)
+    return Contender(published_step(STILLS, LABELS, budget.labelled, budget.unlabelled, DEVICE), work)
+
+
+def tuned_peer(budget: Budget, compiling: str | None) -> Contender:
+    """With our network and batch, and its pictures already at that network's size."""
+    network = with_stock_layers(Classifier(SHAPES[budget.network], 2))
+    side = network.encoder.input_size
+    work = operations(network, side, budget.labelled + 2 * budget.unlabelled)
+    pictures = [Image.fromarray(still).resize((side, side)) for still in STILLS]
+    learner = Learner(network, budget.steps, 1e-3, compiling)
+    return Contender(peer_step(learner, pictures, LABELS, budget.labelled, budget.unlabelled), work)
+
+
+_BUILT: dict[str, Contender] = {}
+
+
+def _measure(name: str, build: Callable[[], Contender], seconds: float) -> tuple[float, float]:
+    """In the contender's own process. Steps a second, and operations a second."""
+    if name not in _BUILT:
+        _BUILT[name] = build()
+    rate = _BUILT[name].steps_a_second(seconds)
+    return rate, rate * _BUILT[name].operations
+
+
+def compare(title: str, builds: dict[str, Callable[[], Contender]], options: argparse.Namespace) -> None:
+    """The last contender is ours. Each has a process, so that none gains from how another keeps its memory."""
+    with ExitStack() as stack:
+        pools = {name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for name in builds}
+
+        def measure(name: str) -> tuple[float, float]:
+            return pools[name].submit(_measure, name, builds[name], options.seconds).result()
+
+        rounds = [({name: measure(name) for name in builds}, matrix_rate()) for _ in range(options.repeats)]
+    rows, last = [], [*builds][-1]
+    for name in builds:
+        figures = [
+            (found[name][0], found[last][0] / found[name][0], 100 * found[name][1] / limit) for found, limit in rounds
+        ]
+        rates, gains, shares = zip(*figures, strict=True)
+        rows.append((name, spread(rates), spread(gains), spread(shares, 0)))
+    limit = spread([limit / 1e9 for _, limit in rounds], 0)
+    print_table(title, ("", "Steps a second", "Ours is faster by", f"% of the matrix rate, {limit} GFLOP/s"), rows)
+
+
+def against_the_published(options: argparse.Namespace) -> None:
+    share = 1 if ON_A_GPU else 10  # the whole batch needs 17 GiB
+    paper = Budget("published", 53_250, LABELLED // share, UNLABELLED // share)
+    title = f"The published recipe, {paper.labelled} + {paper.unlabelled} images"
+    compare(title, {"Published code": partial(published, paper), "`fixmatch-paper`": partial(ours, paper)}, options)
+
+
+def against_the_peer(budget: Budget, options: argparse.Namespace) -> None:
+    builds = {f"Peer{f', compiled ({mode})' if mode else ''}": partial(tuned_peer, budget, mode) for mode in COMPILING}
+    title = f"The `{budget.network}` network, {budget.labelled} + {budget.unlabelled} images"
+    compare(title, builds | {"`fixmatch`": partial(ours, budget)}, options)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=2, help="the least time of each repeat")
+    parser.add_argument("--stills", type=int, nargs="*", default=[1_200, 353_500], help="choose the default networks")
+    parser.add_argument("--published", action=argparse.BooleanOptionalAction, default=True)
+    options = parser.parse_args()
+    if options.published:
+        against_the_published(options)
+    for stills in options.stills:
+        against_the_peer(view_budget(stills, ON_A_GPU), options)
+
+
+if __name__ == "__main__":
+    main()
