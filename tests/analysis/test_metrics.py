@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binom
+from scipy.stats import binom, binomtest
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, confusion_matrix, recall_score
 
 from cineloop.analysis.metrics import classification_scores, confusion
@@ -26,6 +26,23 @@ def test_the_interval_is_binomial_in_patients_however_many_images_each_has(copie
     assert [estimate.low, estimate.high] == pytest.approx(binom.ppf([0.025, 0.975], 100, 0.8) / 100, abs=0.011)
 
 
+def test_all_right_or_all_wrong_gets_the_exact_interval_of_its_patients():
+    patient = np.repeat(np.arange(24), 3)
+    rare = (patient < 4).astype(int)
+    mixed = classification_scores(patient, rare, rare == 1, "ab").estimates()
+    perfect = classification_scores(patient, rare, rare >= 0, "ab").estimates()
+    cases = [(mixed["recall/a"], 0, 20), (mixed["recall/b"], 4, 4), (perfect["accuracy"], 24, 24)]
+    for estimate, right, patients in [*cases, (perfect["balanced_accuracy"], 8, 8)]:
+        assert (estimate.low, estimate.high) == pytest.approx(binomtest(right, patients).proportion_ci())
+
+
+def test_resampling_in_parts_changes_no_interval(monkeypatch):
+    rows = np.arange(30), np.arange(30) % 2, np.arange(30) % 5 > 0, "ab"
+    whole = classification_scores(*rows).estimates()
+    monkeypatch.setattr("cineloop.analysis.intervals._CELLS_AT_ONCE", 30 * 700)
+    assert classification_scores(*rows).estimates() == whole
+
+
 def test_a_label_that_nobody_has_is_left_out():
     estimates = classification_scores(np.arange(4), np.zeros(4, int), np.arange(4) < 3, "ab").estimates()
     assert estimates["balanced_accuracy"].value == 0.75
@@ -36,4 +53,4 @@ def test_a_paired_difference_cancels_what_both_models_share():
     patient, truth = np.arange(60), np.zeros(60, int)
     better, worse = (classification_scores(patient, truth, patient < right, "a") for right in (36, 30))
     assert better.estimates()["accuracy"].low < worse.estimates()["accuracy"].value
-    assert better.minus(worse).estimates()["accuracy"].low > 0
+    assert better.minus(worse)["accuracy"].low > 0

@@ -49,7 +49,8 @@ def test_one_class_and_no_usable_study_leave_out_what_is_undefined():
     truth, counts = np.full(3, 2), np.ones(3)
     scores = stenosis_scores(np.arange(3), truth, np.full((3, 3), np.nan), counts, Baselines.fit(counts, truth))
     estimates = scores.estimates()
-    assert estimates["balanced_accuracy"].high == estimates["coverage"].high == 0
+    assert estimates["balanced_accuracy"].value == estimates["coverage"].value == 0
+    assert estimates["coverage"].high == pytest.approx(0.708, abs=0.001)  # none of three, by Clopper and Pearson
     assert not {"auc/any", "brier", "recall/none"} & set(estimates)
 
 

@@ -9,11 +9,12 @@ from cineloop.analysis.intervals import Estimate, Scores
 
 # Each deciding metric, and how the names of its classes' metrics start.
 DECIDING = {"balanced_accuracy": "recall/", "dice": "dice/", "grade_accuracy": "grade_recall/"}
+Lead = Literal["interval", "value", "no"]
 
 
 class Rules(BaseModel, frozen=True):
     min_patients: int = 10
-    beat_constant: Literal["interval", "value", "no"] = "interval"
+    beat_constant: Lead = "interval"
     tolerance: float = 0
     class_tolerance: float = 0
 
@@ -35,8 +36,8 @@ def is_gated(metric: str) -> bool:
 
 def compare(candidate: Scores, champion: Scores | None, constant: Scores) -> dict[str, Comparison]:
     """The deciding metrics and their classes'. All three are scored on the same resamples of the same patients."""
-    others = [champion, champion and candidate.minus(champion), constant, candidate.minus(constant)]
-    theirs = [scores.estimates() if scores else {} for scores in others]
+    theirs = [champion.estimates(), candidate.minus(champion)] if champion else [{}, {}]
+    theirs += [constant.estimates(), candidate.minus(constant)]
     return {
         metric: Comparison(estimate, *(each.get(metric) for each in theirs))
         for metric, estimate in candidate.estimates().items()

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 RESAMPLES = 2000
-CONFIDENCE = 0.95
+TAIL = 0.025  # on each side of a 95% interval
 _CELLS_AT_ONCE = 4_000_000
 
 # From how often each patient was drawn, (resamples, patients), to metrics by name, each (resamples,).
@@ -25,54 +26,77 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Scores:
-    """Metrics of one model as a function of the patients that count. `patients` is sorted."""
+    """Metrics of one model as a function of the patients that count. `patients` is sorted.
+
+    `shares` names the metrics that run from 0 to 1, each with the number of patients that it rests on.
+    """
 
     patients: np.ndarray
     statistic: Statistic
+    shares: Callable[[], dict[str, int]] = dict
 
     @classmethod
     def of_tallies(cls, patient: np.ndarray, tallies: np.ndarray, metrics: Statistic) -> "Scores":
-        """For metrics of sums. `tallies` is (rows, ...); `metrics` gets their sums as (resamples, ...)."""
+        """For shares of sums. `tallies` is (rows, ...); `metrics` gets their sums as (resamples, ...)."""
         patients, row_patient = np.unique(patient, return_inverse=True)
         per_patient = np.zeros((len(patients), *tallies.shape[1:]))
         np.add.at(per_patient, row_patient, tallies)
-        return cls(patients, lambda draws: metrics(np.tensordot(draws, per_patient, axes=1)))
+        return cls(
+            patients,
+            lambda draws: metrics(np.tensordot(draws, per_patient, axes=1)),
+            lambda: {name: int(np.isfinite(own).sum()) for name, own in metrics(per_patient).items()},
+        )
 
     def values(self) -> dict[str, float]:
         once = np.ones((1, len(self.patients)))
         return {name: float(value[0]) for name, value in self.statistic(once).items()}
 
-    def estimates(self, seed: int = 0) -> dict[str, Estimate]:
-        """Percentile intervals. A metric that these patients leave undefined (NaN) is left out."""
-        rng, count = np.random.default_rng(seed), len(self.patients)
-        rounds = min(RESAMPLES, -(-RESAMPLES * count // _CELLS_AT_ONCE))
-        parts = [
-            self.statistic(rng.multinomial(count, np.full(count, 1 / count), RESAMPLES // rounds).astype(float))
-            for _ in range(rounds)
-        ]
-        tails = [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]
-        return {
-            name: Estimate(value, *np.nanquantile(np.concatenate([part[name] for part in parts]), tails).tolist())
-            for name, value in self.values().items()
-            if not np.isnan(value)
-        }
+    def estimates(self) -> dict[str, Estimate]:
+        """Percentile intervals. A metric that these patients leave undefined (NaN) is left out.
 
-    def minus(self, other: "Scores") -> "Scores":
+        Every resample agrees on a share of 0 or 1, which would claim certainty. It gets Clopper and Pearson's bound.
+        """
+        found = _percentiles(self.values(), self._resampled)
+        for name, count in self.shares().items():
+            if name in found and (value := round(found[name].value, 12)) in (0, 1):
+                bound = TAIL ** (1 / count)
+                found[name] = Estimate(value, bound, 1.0) if value else Estimate(value, 0.0, 1 - bound)
+        return found
+
+    def minus(self, other: "Scores") -> dict[str, Estimate]:
         """The paired difference: each resample holds the same patients for both."""
         if not np.array_equal(self.patients, other.patients):
             raise ValueError("A paired comparison needs the same patients on both sides")
-
-        def difference(draws: np.ndarray) -> dict[str, np.ndarray]:
-            ours, theirs = self.statistic(draws), other.statistic(draws)
-            return {name: ours[name] - theirs[name] for name in ours if name in theirs}
-
-        return Scores(self.patients, difference)
+        theirs = other.values()
+        values = {name: value - theirs[name] for name, value in self.values().items() if name in theirs}
+        return _percentiles(values, {name: self._resampled[name] - other._resampled[name] for name in values})
 
     def joined(self, other: "Scores") -> "Scores":
         """Both sets of metrics, over the patients of either."""
         patients = np.union1d(self.patients, other.patients)
         ours, theirs = np.searchsorted(patients, self.patients), np.searchsorted(patients, other.patients)
-        return Scores(patients, lambda draws: self.statistic(draws[:, ours]) | other.statistic(draws[:, theirs]))
+        return Scores(
+            patients,
+            lambda draws: self.statistic(draws[:, ours]) | other.statistic(draws[:, theirs]),
+            lambda: self.shares() | other.shares(),
+        )
+
+    @cached_property
+    def _resampled(self) -> dict[str, np.ndarray]:
+        """The draws follow from the number of patients alone, so two models' resamples pair up."""
+        rng, count = np.random.default_rng(0), len(self.patients)
+        at_once = max(1, _CELLS_AT_ONCE // count)
+        sizes = [min(at_once, RESAMPLES - done) for done in range(0, RESAMPLES, at_once)]
+        parts = [self.statistic(rng.multinomial(count, np.full(count, 1 / count), n).astype(float)) for n in sizes]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _percentiles(values: dict[str, float], resampled: dict[str, np.ndarray]) -> dict[str, Estimate]:
+    return {
+        name: Estimate(value, *np.nanquantile(resampled[name], [TAIL, 1 - TAIL]).tolist())
+        for name, value in values.items()
+        if not np.isnan(value)
+    }
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:

@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from cineloop.analysis.intervals import CONFIDENCE, Estimate
+from cineloop.analysis.intervals import TAIL, Estimate
 
 BETAS = np.linspace(-0.5, 2.5, 601)  # from below 0, so that the data may show that labels do not help
 FEWEST_SIZES = 3
 FURTHEST = 10  # times the largest size tried: the law is trusted no further
-TAILS = [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]
+TAILS = [TAIL, 1 - TAIL]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Classification metrics, where a label may allow several classes, as TMED-2's super-class does."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -33,4 +34,12 @@ def classification_scores(patient: np.ndarray, truth: np.ndarray, correct: np.nd
             **{f"recall/{label}": ratio(right[:, index], total[:, index]) for index, label in enumerate(labels)},
         }
 
-    return Scores.of_tallies(patient, np.stack([has_label * correct[:, None], has_label], axis=1), metrics)
+    scores = Scores.of_tallies(patient, np.stack([has_label * correct[:, None], has_label], axis=1), metrics)
+
+    def shares() -> dict[str, int]:
+        """Each label weighs the same in the balanced accuracy, so that is only as sure as the rarest allows."""
+        counts = scores.shares()
+        of_labels = [count for label in labels if (count := counts[f"recall/{label}"])]
+        return counts | {"balanced_accuracy": min(counts["accuracy"], len(of_labels) * min(of_labels))}
+
+    return replace(scores, shares=shares)

@@ -1,6 +1,7 @@
 """How closely predicted masks match drawn ones: Dice, and the 95th percentile of the Hausdorff distance."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -42,7 +43,8 @@ def overlap_scores(patient: np.ndarray, measures: dict[str, np.ndarray], structu
             found |= {f"{name}/{structure}": mean for structure, mean in zip(structures, means.T, strict=True)}
         return found
 
-    return Scores.of_tallies(patient, np.stack([np.nan_to_num(values), ~np.isnan(values)], axis=1), metrics)
+    scores = Scores.of_tallies(patient, np.stack([np.nan_to_num(values), ~np.isnan(values)], axis=1), metrics)
+    return replace(scores, shares=lambda: {name: n for name, n in scores.shares().items() if name.startswith("dice")})
 
 
 def _edge(mask: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from cineloop.labels import Severity
 
 # Each asks whether a study is at least this severe.
 QUESTIONS = {"any": 1, "significant": 2}
+OF_GUESSES = ("balanced_accuracy", "accuracy")
 
 
 def stenosis_scores(
@@ -34,10 +35,16 @@ def stenosis_scores(
         metrics |= {"brier": brier_score(*answered), "calibration_error": reliability(*answered).error}
         for name, scores in blind.items():
             guessed = scores.statistic(draws)
-            metrics |= {f"{name}_{metric}": guessed[metric] for metric in ("balanced_accuracy", "accuracy")}
+            metrics |= {f"{name}_{metric}": guessed[metric] for metric in OF_GUESSES}
         return metrics
 
-    return Scores(patients, statistic)
+    def shares() -> dict[str, int]:
+        counts = model.shares() | {"coverage": len(patients)}
+        for name, least in QUESTIONS.items():  # so many pairs across the cut-off share no patient
+            counts[f"auc/{name}"] = min(len(set(owner[side])) for side in (truth >= least, truth < least))
+        return counts | {f"{name}_{metric}": counts[metric] for name in blind for metric in OF_GUESSES}
+
+    return Scores(patients, statistic, shares)
 
 
 def suspicion(probabilities: np.ndarray, truth: np.ndarray, least: int) -> np.ndarray:
