@@ -30,8 +30,18 @@ def _nothing_of_the_users(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="module")
+def module_home(tmp_path_factory):
+    """One home for all the tests of a file that uses this, so that they can share runs and models."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CINELOOP_HOME", str(folder := tmp_path_factory.mktemp("Zoë's home")))
+        yield folder
+
+
 @pytest.fixture(autouse=True)
-def cineloop_home(tmp_path_factory, monkeypatch):
+def cineloop_home(request, tmp_path_factory, monkeypatch):
+    if "module_home" in request.fixturenames:
+        return request.getfixturevalue("module_home")
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("CINELOOP_HOME", str(folder))
     return folder

@@ -19,7 +19,12 @@ def test_flags_override_the_file_and_the_file_the_recipe(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("stepz: 3", "stepz is not a setting"), ("steps: 0", "steps is 0"), ("- 1", "must hold lines"), ("a: [", "YAML")],
+    [
+        ("stepz: 3", "stepz is not a setting.*Did you mean steps"),
+        ("steps: 0", "steps is 0"),
+        ("- 1", "must hold lines"),
+        ("a: [", "YAML"),
+    ],
 )
 def test_a_bad_file_is_named_with_its_fault(tmp_path, text, message):
     (tmp_path / "bad.yaml").write_text(text)

@@ -11,23 +11,17 @@ from cineloop.errors import InputError
 from cineloop.networks.unet import UNETS
 from cineloop.tasks.loading import load_model
 from tests.builders import build_dataset
+from tests.fitting import fitted
 
-pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module", autouse=True)
-def cineloop_home(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CINELOOP_HOME", str(folder := tmp_path_factory.mktemp("home")))
-        yield folder
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_home")]
 
 
 @pytest.fixture(scope="module")
-def stills(tmp_path_factory, cineloop_home):
+def stills(tmp_path_factory):
     return build_dataset(tmp_path_factory.mktemp("stills"), masks=True, unlabelled=4).location
 
 
-def test_it_learns_four_chambers_from_sparse_masks_and_fits_a_grader(tmp_path):
+def test_it_learns_four_chambers_from_sparse_masks_and_fits_a_grader(tmp_path, cineloop_home):
     cineloop.phantom(tmp_path / "source", layout="echocp", patients=2)
     data = cineloop.ingest(tmp_path / "source", tmp_path / "data", val_share=0.5, test_share=0).dataset
     trained = cineloop.train("segmentation", data=data, steps=100, validations=2)
@@ -36,10 +30,10 @@ def test_it_learns_four_chambers_from_sparse_masks_and_fits_a_grader(tmp_path):
     assert model.spec.grader.lv_thresholds != type(model.spec.grader)().lv_thresholds
     assert not model.spec.grader.scored_on_real_grades
 
-    scored = cineloop.evaluate(trained.model, data=data, split="val")
-    assert min(scored.metrics[f"dice/{name}"].value for name in Dataset.open(data).mask_classes) > 0.6
-    assert {"grade_accuracy", "commonest_grade_accuracy"} <= set(scored.metrics)
-    assert "Shunt grades" in scored.report.read_text()
+    assert min(trained.metrics[f"dice/{name}"].value for name in Dataset.open(data).mask_classes) > 0.6
+    assert {"grade_accuracy", "commonest_grade_accuracy"} <= set(trained.metrics)
+    (report,) = (cineloop_home / "artifacts" / trained.run_id).rglob("report.html")
+    assert "Shunt grades" in report.read_text()
     with pytest.raises(InputError, match="was trained on"):
         cineloop.evaluate(trained.model, data=data, split="train")
 
@@ -69,7 +63,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(stills, cineloop_home, m
 def test_the_published_recipe_trains_a_dynunet_and_grades_by_intensity(stills, monkeypatch):
     narrow = UNETS["published"].model_copy(update={"input_size": 32, "widths": (8, 8, 8)})
     monkeypatch.setitem(UNETS, "published", narrow)
-    model = load_model(cineloop.train("segmentation-paper", data=stills, steps=2, validations=1).model)
+    model = fitted("segmentation-paper", Dataset.open(stills), steps=2, validations=1)
     assert type(model.network[0]).__name__ == "DynUNetSkipLayer"
     assert (model.spec.steady, model.spec.grader.method) == (False, "intensity")
     assert len(model.seen.trained) == len(Dataset.open(stills).masks().filter(pl.col("split") == "train"))

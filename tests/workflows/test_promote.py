@@ -2,7 +2,6 @@
 
 import copy
 import json
-import subprocess
 
 import pytest
 import torch
@@ -14,21 +13,14 @@ from cineloop.inference.model import Seen, short_hashes
 from cineloop.report.markdown import as_text
 from cineloop.tracking.store import tracking
 from tests.builders import build_dataset
-from tests.commands import SCRIPTS, free_port
+from tests.commands import free_port, run_here
 from tests.untrained import registered, untrained
 
-pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module", autouse=True)
-def cineloop_home(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CINELOOP_HOME", str(folder := tmp_path_factory.mktemp("home")))
-        yield folder
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_home")]
 
 
 @pytest.fixture(scope="module")
-def dataset(tmp_path_factory, cineloop_home):
+def dataset(tmp_path_factory):
     return build_dataset(tmp_path_factory.mktemp("lab"), patients=60)
 
 
@@ -77,6 +69,7 @@ def test_promote_refuse_replace_and_roll_back(request, store, data, good, consta
     first, worse, equal = (registered(model, "view") for model in (good, constant, good))
     assert cineloop.promote(first, data=data).promoted
     refused = cineloop.promote(worse, data=data)
+    assert "-0.500 (-0.500 to -0.500)" in refused.summary().splitlines()[1]
     assert (refused.promoted, refused.exit_status, len(refused.reasons)) == (False, 3, 3)
     replaced = cineloop.promote("models:/view/latest", data=data)
     assert (replaced.model, replaced.previous, replaced.champion, replaced.patients) == (equal, 1, 3, 12)
@@ -131,10 +124,9 @@ def test_other_patients_can_decide_and_unlabelled_ones_cannot(good, tmp_path):
     assert (done.promoted, done.notes) == (True, [])
 
 
-def test_the_command_exits_3_on_a_refusal(data, constant):
-    words = [SCRIPTS / "cineloop", "promote", registered(constant, "command"), "--data", data, "--json"]
-    done = subprocess.run(words, capture_output=True, text=True)
-    assert (done.returncode, json.loads(done.stdout)["promoted"]) == (3, False)
+def test_the_command_exits_3_on_a_refusal(data, constant, capsys):
+    status, out, _ = run_here(capsys, "promote", registered(constant, "command"), "--data", data, "--json")
+    assert (status, json.loads(out)["promoted"]) == (3, False)
 
 
 def test_a_version_has_a_card_and_scores(trained, dataset, tmp_path):
@@ -151,6 +143,10 @@ def test_a_version_has_a_card_and_scores(trained, dataset, tmp_path):
 
 
 def test_a_missing_model_is_named(data):
+    with pytest.raises(InputError, match="name alone: view"):
+        cineloop.rollback("models:/view@champion")
+    with pytest.raises(InputError, match="Did you mean interval"):
+        cineloop.promote("models:/view/1", data=data, beat_constant="intervals")
     for command in (cineloop.rollback, cineloop.models, lambda name: cineloop.promote(f"models:/{name}/1", data=data)):
         with pytest.raises(InputError, match="nothing"):
             command("nothing")

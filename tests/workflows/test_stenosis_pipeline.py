@@ -1,7 +1,7 @@
 """On a toy dataset, where a square's place is the view and its brightness the diagnosis."""
 
+import pickle
 import shutil
-import tempfile
 
 import numpy as np
 import polars as pl
@@ -9,20 +9,15 @@ import pytest
 
 import cineloop
 from cineloop.analysis.pooling import Decision
-from cineloop.cluster.placement import in_this_process
 from cineloop.dataset.reader import Dataset
-from cineloop.dataset.storage import Store
 from cineloop.errors import InputError
 from cineloop.labels import Split
-from cineloop.recipes.catalog import settings_for
-from cineloop.tasks import task
 from cineloop.tasks.evaluation import evaluate_model, patients_seen
-from cineloop.tasks.job import Job
 from cineloop.tasks.loading import load_model
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.stenosis.studies import FewerLabels
-from cineloop.tasks.trainer import Trainer
 from tests.builders import build_dataset, files_of, write_source
+from tests.fitting import fitted
 
 pytestmark = pytest.mark.slow
 
@@ -32,10 +27,7 @@ QUICK = {"network": "tiny", "augmentation": "none", "validations": 2, "batch_siz
 
 
 def fit(recipe, dataset, **changes):
-    settings = settings_for(recipe, changes=QUICK | changes)
-    planned = task(settings.kind, "train").plan(settings, Selection(dataset), False)
-    with tempfile.TemporaryDirectory() as folder:
-        return Job.of(recipe, planned, dataset, "toy").train(Trainer(in_this_process(), Store(folder), lambda *_: None))
+    return fitted(recipe, dataset, **QUICK | changes)
 
 
 def saved(model, folder):
@@ -129,7 +121,10 @@ def test_each_strategy_trains_its_own_view_model(dataset, recipe, changes, pooli
 
 
 def test_fewer_labelled_studies_lose_their_views_too(dataset):
-    stills = FewerLabels(dataset, count=4).stills(Split.TRAIN)
+    selection = FewerLabels(dataset, count=4, seed=1)
+    stills = selection.stills(Split.TRAIN)
+    assert pickle.loads(sent := pickle.dumps(selection)).stills(Split.TRAIN).equals(stills)  # as Ray sends it
+    assert len(sent) == len(pickle.dumps(FewerLabels(dataset, count=4, seed=1)))
     assert stills.drop_nulls("view")["study"].n_unique() == stills.drop_nulls("diagnosis")["study"].n_unique() == 4
     assert set(stills["diagnosis"].drop_nulls()) == set(GRADES)
 

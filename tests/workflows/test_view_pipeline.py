@@ -3,6 +3,7 @@
 import getpass
 import signal
 import subprocess
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -12,12 +13,17 @@ import yaml
 
 import cineloop
 from cineloop.errors import InputError
+from cineloop.networks.shapes import SHAPES
 from cineloop.tasks.loading import load_model
+from cineloop.tasks.start import Start
 from cineloop.tracking.store import tracking, tracking_uri
 from tests.builders import build_dataset
 from tests.commands import SCRIPTS, wait_until
+from tests.fitting import fitted
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_home")]
+
+QUICK = {"steps": 60, "labeled_studies": 4, "network": "tiny", "augmentation": "shift", "unlabeled_batch_size": 8}
 
 
 @pytest.fixture(scope="module")
@@ -25,21 +31,14 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("Zoë's lab")
 
 
-@pytest.fixture(scope="module", autouse=True)
-def cineloop_home(folder):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CINELOOP_HOME", str(folder / "home"))
-        yield folder / "home"
-
-
 @pytest.fixture(scope="module")
-def dataset(folder, cineloop_home):
+def dataset(folder):
     return build_dataset(folder, patients=20, unlabelled=4)
 
 
 @pytest.fixture(scope="module")
 def trained(dataset):
-    return cineloop.train("fixmatch", data=dataset.location, steps=120, labeled_studies=4)
+    return cineloop.train("fixmatch", data=dataset.location, **QUICK)
 
 
 def test_the_run_is_tracked_with_nothing_personal(trained, dataset, folder):
@@ -50,7 +49,7 @@ def test_the_run_is_tracked_with_nothing_personal(trained, dataset, folder):
         artifacts = {each.path for each in client.list_artifacts(trained.run_id)}
     assert (run.info.status, trained.model) == ("FINISHED", "models:/view/1")
     assert run.data.tags["dataset_fingerprint"] == dataset.fingerprint
-    assert max(point.step for point in curve) == 120
+    assert max(point.step for point in curve) == 60
     assert artifacts == {"config.yaml", "confusion_matrix.png", "report.html", "model"}
     assert yaml.safe_load((folder / config).read_text())["labeled_studies"] == 4
     logged = str([run.data.params, run.data.tags, run.inputs.to_dictionary()])
@@ -62,7 +61,9 @@ def test_it_learns_and_is_scored_only_on_unseen_patients(trained, dataset):
     scored = cineloop.evaluate(trained.model, data=dataset.location, by=["site"])
     assert scored.metrics["balanced_accuracy"].value >= 0.85
     assert sum(group.patients for group in scored.by["site"]) == scored.patients
-    assert scored.notes == []
+    assert len(scored.notes) == 1
+    assert "Fewer than 10 patients" in scored.notes[0]
+    assert scored.models[0].training["labeled_studies"] == 4
     with pytest.raises(InputError, match="was trained on"):
         cineloop.evaluate(trained.model, data=dataset.location, split="train")
 
@@ -99,7 +100,13 @@ def test_a_missing_model_is_named(trained):
 
 def test_a_killed_run_resumes_to_the_same_weights(trained, dataset, cineloop_home):
     earlier = set(cineloop_home.glob("checkpoints/*/main"))
-    words = ["train", "fixmatch", "--data", dataset.location, "--steps", "120", "--labeled-studies", "4"]
+    words = [
+        "train",
+        "fixmatch",
+        "--data",
+        dataset.location,
+        *(f"--{k.replace('_', '-')}={v}" for k, v in QUICK.items()),
+    ]
     with subprocess.Popen([SCRIPTS / "cineloop", *words]) as process:
         (stage,) = wait_until(lambda: {each.parent for each in cineloop_home.glob("checkpoints/*/main/*s")} - earlier)
         process.send_signal(signal.SIGKILL)
@@ -113,8 +120,30 @@ def test_a_killed_run_resumes_to_the_same_weights(trained, dataset, cineloop_hom
         load_model(resumed.model).state_dict(), load_model(trained.model).state_dict(), rtol=0, atol=0
     )
     with tracking() as client:
-        assert sorted(point.step for point in client.get_metric_history(run_id, "train/loss")) == list(range(2, 121, 2))
+        assert sorted(point.step for point in client.get_metric_history(run_id, "train/loss")) == list(range(1, 61))
     assert cineloop.train(resume=run_id).model == resumed.model
+
+
+def test_a_name_keeps_its_kind_of_model(trained, tmp_path):
+    with pytest.raises(InputError, match="view is a view model, and this recipe trains a chambers"):
+        cineloop.train("segmentation", data=build_dataset(tmp_path, masks=True).location, name="view")
+
+
+def test_the_first_command_resumes_as_typed_and_versions_are_told_apart(trained, dataset):
+    typed = {"data": dataset.location, "steps": 1, "name": "next", "start_from": "models:/view/latest"}
+    first, second = (cineloop.train("supervised", seed=seed, **typed) for seed in (0, 1))
+    assert cineloop.train("supervised", resume=first.run_id, **typed).model == first.model
+    assert f"cineloop evaluate {second.model} " in second.summary()
+    lines = cineloop.models("next").summary().splitlines()
+    assert [line.rpartition("  ")[2] for line in lines[1:3]] == ["supervised, seed 0", "supervised, seed 1"]
+
+
+def test_a_typed_learning_rate_is_kept_for_a_pretrained_encoder(dataset, monkeypatch):
+    start = Start(SHAPES["tiny"])
+    monkeypatch.setattr("cineloop.tasks.start.load_start", lambda settings: start)
+    monkeypatch.setattr("cineloop.workflows.train._carry_out", lambda job, *_: job.planned["learning_rate"])
+    train = partial(cineloop.train, "supervised", data=dataset.location, start_from="some/encoder")
+    assert (train(), train(learning_rate=0.01)) == (0.001, 0.01)
 
 
 def test_resuming_on_other_data_is_refused(trained, tmp_path):
@@ -123,7 +152,7 @@ def test_resuming_on_other_data_is_refused(trained, tmp_path):
 
 
 @pytest.mark.parametrize("recipe", ["fixmatch-paper", "supervised-paper"])
-def test_the_published_recipes_run(dataset, recipe):
+def test_the_published_recipes_run(tmp_path, recipe):
     small = {"batch_size": 2} | ({"unlabeled_batch_size": 2} if "fixmatch" in recipe else {})
-    done = cineloop.train(recipe, data=dataset.location, steps=1, name=recipe, **small)
-    assert sum(weight.numel() for weight in load_model(done.model).parameters()) == pytest.approx(5.93e6, rel=0.005)
+    model = fitted(recipe, build_dataset(tmp_path, patients=5), steps=1, **small)
+    assert sum(weight.numel() for weight in model.parameters()) == pytest.approx(5.93e6, rel=0.005)

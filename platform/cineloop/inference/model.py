@@ -39,6 +39,17 @@ class Origin(BaseModel, frozen=True):
     synthetic: bool = False
     preprocessing: Preprocessing = Preprocessing()
 
+    def in_brief(self) -> dict[str, str | int]:
+        """What tells one version from another, in a list or a table."""
+        facts = {
+            "recipe": self.recipe,
+            **{name: self.settings.get(name) for name in ("network", "start_from", "steps", "seed")},
+            "labeled_studies": self.settings.get("labeled_studies") or "all",
+            "patients_in_train_split": self.cohort.get("train patients"),
+            "dataset_fingerprint": self.dataset_fingerprint[:12],
+        }
+        return {name: value for name, value in facts.items() if value is not None and value != ""}
+
 
 def short_hashes(pixel_hashes: Iterable[str]) -> np.ndarray:
     return np.fromiter((int(digest[:16], 16) for digest in pixel_hashes), np.uint64)

@@ -26,8 +26,8 @@ from cineloop.papers.experiment import (
 from cineloop.recipes.catalog import settings_for
 from cineloop.report.bubble_study import draw_curves
 from cineloop.report.figures import confusion_figure
-from cineloop.report.findings import Table
 from cineloop.report.page import figure_uri
+from cineloop.report.table import Table
 from cineloop.tasks.chambers import train as chambers
 from cineloop.tasks.evaluation import evaluate_model
 from cineloop.tasks.selection import Selection

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from cineloop.analysis.intervals import Estimate
 from cineloop.recipes.settings import Settings, planned
-from cineloop.report.findings import Table
+from cineloop.report.table import Table
 from cineloop.tasks.selection import Selection
 
 Column = Literal["paper", "default"]

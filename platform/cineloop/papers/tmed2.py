@@ -29,8 +29,8 @@ from cineloop.papers.experiment import (
     galleries_of,
 )
 from cineloop.recipes.catalog import settings_for
-from cineloop.report.findings import Table
 from cineloop.report.learning_curve import Curve, draw_curves, mean_and_spread
+from cineloop.report.table import Table
 from cineloop.tasks.evaluation import evaluate_model, patients_seen
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.stenosis import train as diagnosis

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cineloop.analysis.learning_curve import PowerLaw
-from cineloop.report.findings import Table
+from cineloop.report.table import Table
 
 DRAWN_BEYOND = 3  # times the largest size
 

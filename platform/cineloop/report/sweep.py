@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from cineloop.analysis.trials import Range, Space, Trial, in_words
-from cineloop.report.findings import Table
+from cineloop.report.table import Table
 
 SIZE = (4.7, 3.4)
 COLOURS = {"complete": "tab:blue", "stopped": "darkgrey"}

@@ -15,7 +15,7 @@ from cineloop.console import say
 from cineloop.dataset.reader import DEV_SIZE, FOLD, Dataset
 from cineloop.errors import InputError
 from cineloop.inference.model import Model
-from cineloop.report.findings import Table
+from cineloop.report.table import Table
 from cineloop.sweeps import Name
 from cineloop.tasks.job import run_store
 from cineloop.tasks.selection import Selection

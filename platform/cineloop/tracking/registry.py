@@ -34,7 +34,9 @@ class Version(BaseModel, frozen=True):
     model: str
     run_id: str | None
     created: datetime
+    kind: str
     recipe: str
+    training: dict[str, str | int]
     synthetic: bool
     metrics: dict[str, Estimate]
 
@@ -46,13 +48,17 @@ class Version(BaseModel, frozen=True):
             model=uri_of(found),
             run_id=found.run_id,
             created=datetime.fromtimestamp(found.creation_timestamp // 1000, UTC),
+            kind=found.tags.get("kind", ""),
             recipe=found.tags.get("recipe", ""),
+            training=json.loads(found.tags.get("training", "{}")),
             synthetic=found.tags.get("synthetic") == "true",
             metrics=json.loads(found.tags.get("validation", "{}")),
         )
 
 
 def check_name(name: str) -> None:
+    if version := URI.fullmatch(name):
+        raise InputError(f"{name} is one version. Give the model's name alone: {version['name']}")
     if not re.fullmatch(NAME, name):
         raise InputError(f"{name!r} cannot name a model. Use up to 100 letters, digits, spaces and . _ -")
 

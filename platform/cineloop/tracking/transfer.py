@@ -17,6 +17,7 @@ def register(model: Model, name: str, run_id: str, card: str, metrics: Mapping[s
     tags = {
         "kind": model.kind,
         "recipe": model.origin.recipe,
+        "training": json.dumps(model.origin.in_brief()),
         "synthetic": str(model.origin.synthetic).lower(),
         "validation": json.dumps({metric: asdict(estimate) for metric, estimate in metrics.items()}),
     }

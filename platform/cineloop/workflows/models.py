@@ -9,6 +9,11 @@ from cineloop.tracking.history import History
 from cineloop.tracking.registry import Version, names, versions
 from cineloop.workflows.result import Result
 
+FOOTNOTE = (
+    "Scores are on each version's own validation split. Times are UTC.\n"
+    "For test scores side by side: cineloop evaluate MODEL MODEL... --data DATASET"
+)
+
 
 class Registered(BaseModel, frozen=True):
     name: str
@@ -18,11 +23,14 @@ class Registered(BaseModel, frozen=True):
 
     def lines(self) -> Iterator[str]:
         yield f"{self.name}: {f'the champion is version {self.champion}' if self.champion else 'no champion'}"
+        told = [set(each.training.items()) for each in self.versions if each.training]
+        common = set.intersection(*told) if told else set()
         for each in self.versions:
             score = next((f"{metric} {estimate}" for metric, estimate in each.metrics.items()), "")
             mark = "*" if each.version == self.champion else " "
-            synthetic = ", synthetic" * each.synthetic
-            yield f" {mark}{each.version:>3}  {each.created:%Y-%m-%d %H:%M}  {score}  {each.recipe}{synthetic}"
+            facts = [f"{k} {v}" for k, v in each.training.items() if (k, v) not in common and k != "recipe"]
+            how = ", ".join([each.recipe, *facts, *["synthetic"] * each.synthetic])
+            yield f" {mark}{each.version:>3}  {each.created:%Y-%m-%d %H:%M}  {score}  {how}"
         yield from ["  History:"] * bool(self.history)
         yield from (f"    {entry.at:%Y-%m-%d %H:%M}  {entry}" for entry in self.history)
 
@@ -34,7 +42,7 @@ class Models(Result, frozen=True):
         if not self.models:
             return "No model is registered yet. `cineloop train` registers one."
         shown = ["\n".join(each.lines()) for each in self.models]
-        return "\n\n".join([*shown, "Scores are on each version's own validation split. Times are UTC."])
+        return "\n\n".join([*shown, FOOTNOTE])
 
 
 def models(name: str | None = None, /) -> Models:

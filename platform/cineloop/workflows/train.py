@@ -1,10 +1,12 @@
 """`cineloop train`."""
 
+import shlex
 import time
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from cineloop.analysis.gate import is_gated
 from cineloop.analysis.intervals import Estimate
 from cineloop.cluster.placement import Placement, placed
 from cineloop.console import say
@@ -13,12 +15,13 @@ from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
 from cineloop.recipes.catalog import RECIPES, read_yaml, settings_for
 from cineloop.recipes.settings import Settings, planned
+from cineloop.report.table import aligned
 from cineloop.tasks import task
 from cineloop.tasks.job import Job, publish, require_for_training, run_store
-from cineloop.tasks.scorecard import metric_lines
+from cineloop.tasks.loading import pinned
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.trainer import Trainer
-from cineloop.tracking.registry import check_name
+from cineloop.tracking.registry import check_name, versions
 from cineloop.tracking.run import Run
 from cineloop.workflows.result import Result
 
@@ -32,9 +35,11 @@ class Trained(Result, frozen=True):
     link: str
 
     def summary(self) -> str:
+        main = [(metric, estimate) for metric, estimate in self.metrics.items() if is_gated(metric)]
         return (
             f"Registered {self.model} after {self.steps:,} steps ({self.train_seconds:.0f} s). On validation:\n"
-            f"{metric_lines(self.metrics)}\nThe run, while `cineloop up` or your server is running: {self.link}"
+            f"{aligned(main)}\nThe run, while `cineloop up` or your server is running: {self.link}\n"
+            f"For the scores to report: cineloop evaluate {shlex.quote(self.model)} --data DATASET"
         )
 
 
@@ -64,34 +69,45 @@ def train(
         config: A YAML file of settings, such as a run's config.yaml. Flags override it.
         resume: The id of an unfinished run, to go on from its last checkpoint.
     """
+    given = (read_yaml(config) if config else {}) | settings
     if resume:
-        job = _resumed(resume, recipe, data, name, config, settings)
+        job = _resumed(resume, recipe, data, name, given)
         with placed(job.workers if workers is None else workers) as placement:
             require_for_training(job.dataset)
             return _carry_out(job, Run.open(resume), placement)
-    if recipe is None or data is None:
+    if recipe is None:
         raise InputError(f"Write `cineloop train RECIPE --data DATASET`. The recipes are {', '.join(RECIPES)}.")
-
     asked = settings_for(recipe, config, settings)
+    if data is None:
+        raise InputError("Add --data DATASET: a dataset that `cineloop ingest` made.")
     check_name(name := name or asked.kind)
     selection = Selection(Dataset.open(data), asked.dev_size, asked.fold)
     refuse_leaks(selection.dataset, asked.dev_size, asked.fold)
     with placed(1 if workers is None else workers) as placement:
         chosen = task(asked.kind, "train").plan(asked, selection, placement.gpus > 0)
+        if "learning_rate" in given:  # planning lowers the recipe's own for a pretrained encoder
+            chosen = chosen.changed({"learning_rate": asked.learning_rate})
         if choices := [f"{key} {value}" for key, value in chosen if value != getattr(asked, key)]:
             say(f"Chosen for this data and device: {', '.join(choices)}.")
         import_module("cineloop.report.figures")  # for the end, while MLflow is still loading
         require_for_training(selection.dataset.location)
+        _refuse_another_kind(name, asked.kind)
         job = Job.of(recipe, chosen, selection.dataset, name, placement.workers)
         return _carry_out(job, job.start(), placement)
 
 
-def _resumed(
-    run_id: str, recipe: str | None, data: str | Path | None, name: str | None, config: str | Path | None, flags: dict
-) -> Job:
+def _refuse_another_kind(name: str, kind: str) -> None:
+    """Whoever loads NAME's latest version expects the kind that it has been."""
+    if (kinds := {each.kind for each in versions(name) if each.kind}) and kind not in kinds:
+        raise InputError(f"{name} is a {min(kinds)} model, and this recipe trains a {kind} model. Give another --name.")
+
+
+def _resumed(run_id: str, recipe: str | None, data: str | Path | None, name: str | None, given: dict[str, Any]) -> Job:
     """The first command may be typed again with --resume, but nothing in it may differ, save the workers."""
     job = Job.read(run_id)
-    asked = job.settings.changed((read_yaml(config) if config else {}) | flags)
+    given = {key: value for key, value in given.items() if value is not None}  # planning has filled those
+    given |= {key: pinned(str(given[key])) for key in ("start_from", "view_model") if key in given}
+    asked = job.settings.changed(given)
     differing = [key for key, value in asked if value != getattr(job.settings, key)]
     differing += [
         key for key, value in {"recipe": recipe, "name": name}.items() if value not in (None, getattr(job, key))

@@ -1,0 +1,18 @@
+"""Training a model without a run, a report or a registry."""
+
+import tempfile
+
+from cineloop.cluster.placement import in_this_process
+from cineloop.dataset.storage import Store
+from cineloop.recipes.catalog import settings_for
+from cineloop.tasks import task
+from cineloop.tasks.job import Job
+from cineloop.tasks.selection import Selection
+from cineloop.tasks.trainer import Trainer
+
+
+def fitted(recipe, dataset, **changes):
+    settings = settings_for(recipe, changes=changes)
+    planned = task(settings.kind, "train").plan(settings, Selection(dataset), False)
+    with tempfile.TemporaryDirectory() as folder:
+        return Job.of(recipe, planned, dataset, "toy").train(Trainer(in_this_process(), Store(folder), lambda *_: None))

@@ -1,0 +1,98 @@
+"""Tables of results, from models whose answers are planted."""
+
+import numpy as np
+import openpyxl
+import polars as pl
+import pytest
+import torch
+
+import cineloop
+from cineloop.errors import InputError
+from cineloop.inference.chambers import ChambersModel
+from cineloop.inference.model import Origin, Seen, short_hashes
+from tests.builders import write_picture, write_sheet, write_source
+from tests.untrained import untrained
+
+SITES = "=HYPERLINK(1)", "<b>Hôpital"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("résultats")
+
+
+@pytest.fixture(scope="module")
+def data(folder):
+    """Twelve patients, each with an A2C, and the first four with an A4C. Every mask has an LA and no LV."""
+    rows = write_source(folder / "source", 12, masks=True)
+    for place, row in enumerate(rows):
+        row |= {"site": SITES[place >= 8], "split": "test", "view": "A4C" if place < 8 and place % 2 else "A2C"}
+        write_picture(folder / "source" / row["mask"], np.pad(np.full((12, 12), 2, np.uint8), 50))
+    write_sheet(folder / "source/labels.csv", rows)
+    return cineloop.ingest(folder / "source", folder / "data", keep_columns=["site"], mask_classes=["LV", "LA"]).dataset
+
+
+def always(view, folder, **attributes):
+    model = untrained(views=("A2C", "A4C"))
+    with torch.no_grad():
+        model.network.head.weight.zero_()
+        model.network.head.bias.copy_(torch.eye(2)[model.classes.index(view)])
+    vars(model).update(attributes)
+    model.save(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="module")
+def models(folder):
+    drawn = Origin(recipe="fixmatch", settings={"labeled_studies": 5}, synthetic=True)
+    return always("A2C", folder / "first"), always("A4C", folder / "second", origin=drawn)
+
+
+def test_models_stand_side_by_side_with_their_paired_difference(data, models):
+    done = cineloop.evaluate(*models, data=data, by="site")
+    first, second = done.models
+    assert (done.metrics, first.difference) == (first.metrics, {})
+    assert [each.metrics["accuracy"].value for each in done.models] == pytest.approx([20 / 24, 4 / 24])
+    assert second.difference["accuracy"].value == pytest.approx(-16 / 24)
+    assert first.class_patients == {"recall/A2C": 12, "recall/A4C": 4}
+    assert [note.partition(" patients")[0] for note in done.notes] == [
+        "Fewer than 10",
+        f"{models[1]}: The model's training data was synthetic: these figures say nothing about real",
+    ]
+
+    tables, numbers = openpyxl.load_workbook(done.table)
+    rows = [row[:4] for row in tables.values]
+    assert ("recall/A4C", "0.000 (0.000 to 0.602)", "1.000 (0.398 to 1.000)", 4) in rows
+    assert ("labeled studies", "all", 5, None) in rows
+    assert {cell.data_type for sheet in (tables, numbers) for row in sheet for cell in row} == {"s", "n"}
+    plain = pl.DataFrame(list(numbers.values)[1:], next(numbers.values), orient="row", infer_schema_length=None)
+    assert plain.filter(model=models[0], group=SITES[0], metric="accuracy")["value"].item() == 0.5
+    (difference,) = plain.filter(minus=models[0], metric="accuracy")["value", "low", "high"].rows()
+    assert difference == pytest.approx(tuple(vars(second.difference["accuracy"]).values()))
+    for shown in (done.summary(), done.report.read_text()):
+        assert all(part in shown for part in (str(second.difference["accuracy"]), "Hôpital"))
+    assert SITES[1] not in done.report.read_text()
+
+
+def test_a_folder_gets_the_figures_for_print(data, models, tmp_path):
+    done = cineloop.evaluate(models[0], data=data, out=tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"report.html", "results.xlsx", "confusion_matrix.pdf"}
+    assert b"/Type3" not in (tmp_path / "confusion_matrix.pdf").read_bytes()
+    assert f"fingerprint {cineloop.open_dataset(data).fingerprint[:12]}" in done.report.read_text()
+
+
+def test_any_model_that_trained_on_these_patients_is_named(data, models, tmp_path):
+    seen = Seen(short_hashes(cineloop.open_dataset(data).stills()["pixel_hash"][:1]))
+    with pytest.raises(InputError, match="unfair was trained on 1 of the 12"):
+        cineloop.evaluate(models[0], always("A2C", tmp_path / "unfair", seen=seen), data=data)
+
+
+def test_what_cannot_be_scored_or_compared_is_refused(data, tmp_path):
+    (ventricle := untrained("chambers")).save(tmp_path / "LV")
+    ChambersModel(ventricle.spec.model_copy(update={"classes": ("LV", "LA")})).save(tmp_path / "both")
+    with pytest.raises(InputError, match="do not compare"):
+        cineloop.evaluate(tmp_path / "LV", tmp_path / "both", data=data)
+    with pytest.raises(InputError, match="nothing to score"):
+        cineloop.evaluate(tmp_path / "LV", data=data)
+    with pytest.raises(InputError, match="no split 'validation'"):
+        cineloop.evaluate(tmp_path / "LV", data=data, split="validation")
