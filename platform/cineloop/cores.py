@@ -5,18 +5,14 @@ caller starts on the work at once, and helper processes join in when they are re
 """
 
 import os
-import pickle
-import signal
-import subprocess
 import sys
 import threading
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
-from typing import IO, Any, TypeVar
+from typing import TypeVar
 
-from cineloop.errors import CineloopError
+from cineloop.helper import Helper
 
 SECONDS_ALONE = 0.3
 MOST_PROCESSES = 32
@@ -43,11 +39,11 @@ def map_on_cores(
     turns = iter(range(len(chunks)))  # whoever is free takes the next
     answers: SimpleQueue[tuple[int, Done] | BaseException] = SimpleQueue()
 
-    def feed(helper: subprocess.Popen[bytes]) -> None:
+    def feed(helper: Helper) -> None:
         try:
-            _ask(helper, function)
+            helper.ask(function)
             for turn in turns:
-                answers.put((turn, _ask(helper, chunks[turn])))
+                answers.put((turn, helper.ask(chunks[turn])))
         except BaseException as error:
             answers.put(error)
 
@@ -65,21 +61,15 @@ def map_on_cores(
 
 
 @contextmanager
-def _helpers(count: int, feed: Callable[[subprocess.Popen[bytes]], None]) -> Iterator[None]:
+def _helpers(count: int, feed: Callable[[Helper], None]) -> Iterator[None]:
     """If the block lasts, start that many processes, each fed by a thread."""
-    started: list[tuple[subprocess.Popen[bytes], threading.Thread]] = []
+    started: list[tuple[Helper, threading.Thread]] = []
     over = threading.Event()
 
     def start() -> None:
         over.wait(SECONDS_ALONE)
         while len(started) < count and not over.is_set():
-            helper = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                process_group=0,  # Ctrl-C is for the caller to answer
-            )
+            helper = Helper(ONE_THREAD, "Run this again with fewer: OMP_NUM_THREADS=2.")
             started.append((helper, thread := threading.Thread(target=feed, args=[helper], daemon=True)))
             thread.start()
 
@@ -91,50 +81,7 @@ def _helpers(count: int, feed: Callable[[subprocess.Popen[bytes]], None]) -> Ite
         over.set()
         starter.join()
         for helper, _ in started:
-            helper.terminate()
+            helper.process.terminate()
         for helper, thread in started:
-            with suppress(BrokenPipeError), helper:
+            with suppress(BrokenPipeError), helper.process:
                 thread.join()
-
-
-def _ask(helper: subprocess.Popen[bytes], message: object) -> Any:
-    assert helper.stdin
-    assert helper.stdout
-    try:
-        _send(helper.stdin, message)
-        answer, error = pickle.load(helper.stdout)
-    except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-        raise CineloopError(
-            "A worker process died, perhaps for lack of memory. Run this again with fewer: OMP_NUM_THREADS=2."
-        ) from None
-    if error:
-        raise error
-    return answer
-
-
-def _send(pipe: IO[bytes], message: object) -> None:
-    pipe.write(pickle.dumps(message))
-    pipe.flush()
-
-
-def _serve() -> None:
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what a library prints must not spoil the answers
-    with suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
-        function = pickle.load(sys.stdin.buffer)
-        _send(answers, (None, None))
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # from here on there may be files to clean up
-        while True:
-            chunk = pickle.load(sys.stdin.buffer)
-            try:
-                answer = function(chunk), None
-            except Exception as error:
-                if not isinstance(error, CineloopError):
-                    error.add_note(traceback.format_exc())
-                answer = None, error
-            _send(answers, answer)
-    os._exit(0)  # the caller is waiting, and unloading the libraries takes long
-
-
-if __name__ == "__main__":
-    _serve()

@@ -33,7 +33,7 @@ def test_a_run_is_kept_through_errors_and_ctrl_c_with_mlflow_in_the_clerk_alone(
                 run.log_metrics({"loss": 0.25}, 3)
             (process,) = psutil.Process().children()
             process.kill()
-            with pytest.raises(CineloopError, match="has died"):
+            with pytest.raises(CineloopError, match="died"):
                 Run.open(run.id)
         assert "mlflow" not in sys.modules
         print(run.id)

@@ -1,12 +1,9 @@
 import polars as pl
-import psutil
 import pytest
-import torch
-from joblib.externals.loky import get_reusable_executor
 
 import cineloop
-from cineloop.cluster import cores
 from cineloop.errors import InputError
+from cineloop.helper import Helper
 from cineloop.inference.view import ViewModel
 from cineloop.tasks import prediction
 from tests.builders import still, write_picture
@@ -32,14 +29,21 @@ def rows(done):
 
 @pytest.mark.slow
 def test_processes_and_chunks_change_nothing_and_a_bad_file_stops_nothing(model, scans, tmp_path, monkeypatch):
+    def in_a_helper(predictor, chunks, most):
+        sent.extend(chunks)
+        helper = Helper({}, "")
+        with helper.process:
+            helper.ask(predictor)
+            return [helper.ask(chunk) for chunk in chunks]
+
+    sent = []
     (scans / "study/2.png").write_bytes((scans / "study/2.png").read_bytes()[:500])
     plain = rows(cineloop.predict(model, scans, out=tmp_path / "out"))
     monkeypatch.setattr(prediction, "FILES_A_CHUNK", 1)
-    monkeypatch.setattr(cores, "SECONDS_TO_START", 0)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(prediction, "SECONDS_WORTH_SHARING", 0)
+    monkeypatch.setattr(prediction, "map_on_cores", in_a_helper)
     shared = rows(cineloop.predict(model, scans, out=tmp_path / "out"))
-    assert sum("loky" in str(child.cmdline()) for child in psutil.Process().children()) >= 2
-    get_reusable_executor().shutdown()
+    assert sent == [["study/2.png"], ["study/3.png"], ["study/4.png"]]
     assert shared["status"].to_list() == ["ok", "ok", "skipped", "ok", "ok"]
     assert (shared["p_PLAX"] - plain["p_PLAX"]).abs().max() < 1e-5 < plain["p_PLAX"].std()
 

@@ -21,7 +21,9 @@ class Placement:
 
     def __str__(self) -> str:
         each = "a GPU" if self.gpus else f"{self.cpus} CPU thread(s)"
-        return f"{self.workers} Ray Train worker(s), each with {each}" if self.on_ray else f"this process, with {each}"
+        if self.workers > 1:
+            return f"{self.workers} Ray Train worker(s), each with {each}"
+        return f"{'a Ray worker' if self.on_ray else 'this process'}, with {each}"
 
     def room_on(self, nodes: list[dict[str, float]]) -> int:
         """How many of these workers those nodes can hold."""

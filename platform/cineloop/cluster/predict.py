@@ -1,4 +1,4 @@
-"""Batch inference on Ray Data: a pool of actors that each build the model once, on GPUs if there are any."""
+"""Batch inference on Ray Data: a pool of actors that each load the model once, on GPUs if there are any."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ Work = TypeVar("Work")
 Done = TypeVar("Done")
 
 
-def map_on_ray(build: Callable[[], Callable[[Work], Done]], chunks: Sequence[Work]) -> Iterator[Done]:
+def map_on_ray(function: Callable[[Work], Done], chunks: Sequence[Work]) -> Iterator[Done]:
     """In any order. Only file names go to the workers, which read the pixels themselves."""
     with connect():
         gpus, cores = (int(ray.cluster_resources().get(kind, 0)) for kind in ("GPU", "CPU"))
@@ -31,7 +31,7 @@ def map_on_ray(build: Callable[[], Callable[[Work], Done]], chunks: Sequence[Wor
         work = ray.data.range(len(chunks), override_num_blocks=len(chunks)).materialize()
         results = work.map_batches(
             _Actor,
-            fn_constructor_args=(ray.put((build, chunks)),),
+            fn_constructor_args=(ray.put((function, chunks)),),
             batch_size=None,
             # A cluster that is partly busy starts with the workers that fit.
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=workers, initial_size=workers),
@@ -50,8 +50,7 @@ def map_on_ray(build: Callable[[], Callable[[Work], Done]], chunks: Sequence[Wor
 class _Actor:
     def __init__(self, shared: ray.ObjectRef) -> None:
         torch.set_num_threads(1)
-        build, self._chunks = ray.get(shared)
-        self._run = build()
+        self._run, self._chunks = ray.get(shared)
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, np.ndarray]:
         return {"result": np.array([self._attempt(self._chunks[index]) for index in batch["id"]], dtype=object)}

@@ -1,10 +1,12 @@
 """Optuna: what proposes and stops trials, and the journal that is the one lasting record of them."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.storages.journal import JournalFileBackend, JournalFileSymlinkLock, JournalStorage
@@ -39,13 +41,40 @@ def dashboard(port: int) -> Server:
     return Server("Optuna", [*command, "--host", LOOPBACK, "--port", str(port)], port)
 
 
+class _Journal(JournalFileBackend):
+    """Optuna locks, syncs and reads back its file for every line. Within `batch` that is done once."""
+
+    _held: list[dict[str, Any]] | None = None
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        self._held = held = []
+        try:
+            yield
+        finally:
+            self._held = None
+        if held:
+            self.append_logs(held)
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        if self._held is None:
+            super().append_logs(logs)
+        else:
+            self._held += logs
+
+    def read_logs(self, log_number_from: int) -> Generator[dict[str, Any], None, None]:
+        if self._held is None:
+            yield from super().read_logs(log_number_from)
+
+
 class Study:
     """Opening it again by name finds every trial, and with them the state of the sampler and of ASHA."""
 
     def __init__(self, name: str, space: Space, seed: int = 0, first_rung: int | None = None) -> None:
         """ASHA compares trials at step `first_rung` and at each threefold of it. With none, no trial is stopped."""
         path = str(journal())
-        self._storage = JournalStorage(JournalFileBackend(path, JournalFileSymlinkLock(path, STALE_LOCK_SECONDS)))
+        self._journal = _Journal(path, JournalFileSymlinkLock(path, STALE_LOCK_SECONDS))
+        self._storage = JournalStorage(self._journal)
         asha = optuna.pruners.SuccessiveHalvingPruner(first_rung, KEEP_ONE_IN) if first_rung else None
         self._study = optuna.create_study(
             storage=self._storage,
@@ -93,18 +122,25 @@ class Study:
 
     def add(self, trials: Iterable[Trial]) -> None:
         """Trials that have ended, in one line of the journal each."""
-        self._study.add_trials(_frozen(trial, self._distributions) for trial in trials)
+        first, *others = (_frozen(trial, self._distributions) for trial in trials)
+        self._study.add_trial(first)  # Optuna fails unless it has read one of its own back
+        with self._journal.batch():
+            self._study.add_trials(others)
 
     def _live(self, number: int) -> optuna.Trial:
         return optuna.Trial(self._study, self._storage.get_trial_id_from_study_id_trial_number(self._id, number))
 
 
-def spread(space: Space, count: int) -> list[dict[str, Any]]:
+def spread(space: Mapping[str, Range], count: int) -> list[dict[str, Any]]:
     """The first points of a Sobol sequence. They cover the space evenly, and depend on no score."""
-    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-        sampler, distributions = optuna.samplers.QMCSampler(), _distributions(space)
-    study, unused = optuna.create_study(), optuna.trial.create_trial(value=0)
-    return [sampler.sample_relative(study, unused, distributions) for _ in range(count)]
+    from scipy.stats.qmc import Sobol  # as Optuna's QMCSampler does, but for a new generator at every point
+
+    shares = Sobol(len(space), scramble=False).random_base2((count - 1).bit_length())[:count]
+    columns = [
+        r.low * (r.high / r.low) ** share if r.log else r.low + (r.high - r.low) * share
+        for r, share in zip(space.values(), shares.T, strict=True)
+    ]
+    return [dict(zip(space, point, strict=True)) for point in np.transpose(columns).tolist()]
 
 
 def importances(trials: Sequence[Trial], space: Space) -> dict[str, float]:

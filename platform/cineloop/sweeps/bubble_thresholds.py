@@ -30,9 +30,9 @@ from cineloop.tasks.loading import load_model
 from cineloop.tasks.selection import Selection
 from cineloop.tracking.run import Run
 
-MOST_ACTORS = 8
+MOST_PROCESSES = 8
 START = {"ra_threshold": Range(FIRST_CONTRAST, 0.4)}
-SPACES: dict[Method, Space] = {
+SPACES: dict[Method, dict[str, Range]] = {
     "counter": {
         **START,
         "spot_height": Range(LEAST_HEIGHT, 0.2, log=True),
@@ -67,7 +67,7 @@ def run(request: Request, selection: Selection, run: Run) -> Outcome:
     studies, before = measure_graded(model, selection.dataset, videos), model.spec.grader
     study = request.study(run, SPACE)
     candidates, hits = candidates_for(studies, planned(request.trials)), partial(bubble_hits, studies, before)
-    seconds = score_candidates(study, run, candidates, hits, lambda right: right.mean(axis=1), MOST_ACTORS)
+    seconds = score_candidates(study, run, candidates, hits, lambda right: right.mean(axis=1), MOST_PROCESSES)
 
     trials, real = study.trials(), not selection.dataset.synthetic
     scored = {method: Scored([t for t in trials if t.params["method"] == method]) for method in SPACES}

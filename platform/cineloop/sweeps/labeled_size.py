@@ -19,9 +19,9 @@ from cineloop.labels import Split
 from cineloop.recipes.catalog import RECIPES, settings_for
 from cineloop.recipes.settings import Settings, planned
 from cineloop.report.learning_curve import Curve, curve_tables, learning_curve_figure
-from cineloop.report.sweep import trial_table
+from cineloop.report.sweep import history_figure, trial_table
 from cineloop.sweeps.request import Outcome, Request
-from cineloop.sweeps.training import TrainingTrials, has_gpus, in_actor, room_for
+from cineloop.sweeps.training import TrainingTrials, has_gpus, room_for
 from cineloop.tasks import task
 from cineloop.tasks.evaluation import evaluate_model
 from cineloop.tasks.job import Job
@@ -89,20 +89,21 @@ def run(request: Request, selection: Selection, run: Run) -> Outcome:
             task(kind, "train").plan(settings, Selection(selection.dataset, settings.dev_size, settings.fold), gpu)
             return Job.of(_recipe(request, method), settings, selection.dataset, kind, request.workers or 1)
 
-        at_once, placement = room_for(request, len(design), fixed["fixmatch"].network)
+        room = room_for(request, len(design), fixed["fixmatch"].network)
         train = partial(_train, Split(planned(request.split)))
-        seconds = TrainingTrials(study, run, design, job_for).run(train, at_once, in_actor(placement))
+        seconds = TrainingTrials(study, run, design, job_for).run(train, *room)
 
     trials, labelled = study.trials(), _labelled(selection, kind, Split.TRAIN)[0]
     curves = curves_of(trials)
     forecasts = {curve.name: _forecasts(curve, request.targets, labelled) for curve in curves if curve.name in METHODS}
     means = {curve.name: curve.mean for curve in curves if curve.name in METHODS}
+    label = f"Balanced accuracy, {LABELS[kind]}"
     return Outcome(
         study,
         seconds,
         {"method": max(means, key=means.__getitem__)},
         _findings(request, selection, fixed["fixmatch"], forecasts),
-        {"learning_curve": learning_curve_figure(curves, f"Balanced accuracy, {LABELS[kind]}")},
+        {"learning_curve": learning_curve_figure(curves, label), "history": history_figure(trials, label)},
         [*curve_tables(curves), trial_table(trials)],
         forecasts=forecasts,
     )

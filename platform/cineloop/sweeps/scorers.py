@@ -1,6 +1,6 @@
-"""What a Tune actor does with a batch of candidate thresholds. It imports no PyTorch, so that the actor starts fast."""
+"""What a worker does with a batch of candidate thresholds. It imports no PyTorch, so that the worker starts fast."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,5 +31,9 @@ def with_candidate(grader: Grader, candidate: Candidate) -> Grader:
     return Grader.model_validate(grader.model_dump() | changes)
 
 
-def score_batch(hits: Any, batch: dict[int, Candidate], report: object) -> np.ndarray:
-    return hits(list(batch.values()))
+def score_batch(hits: Callable[[Sequence[Candidate]], np.ndarray], batch: dict[int, Candidate]) -> np.ndarray | str:
+    """The hits, or why there are none."""
+    try:
+        return hits(list(batch.values()))
+    except Exception as error:
+        return repr(error)

@@ -1,4 +1,4 @@
-"""What the threshold searches share: candidates scored in batches, a batch to a Tune trial.
+"""What the threshold searches share: candidates scored in batches, on a cluster a batch to a Tune trial.
 
 No label has a say in which candidates are tried, and the journal keeps which studies each one graded rightly. So
 cross-validation can repeat the whole choice without a patient, exactly and at no further cost.
@@ -15,11 +15,10 @@ import polars as pl
 
 from cineloop.analysis.candidates import Landscape
 from cineloop.analysis.trials import Trial
-from cineloop.cluster.session import connect
-from cineloop.cluster.sharing import live_nodes
+from cineloop.cluster import cluster_is_configured
 from cineloop.cluster.study import Study
-from cineloop.cluster.tune import Slots, run_trials
 from cineloop.console import ShowProgress, progress, say
+from cineloop.cores import map_on_cores
 from cineloop.errors import CineloopError, InputError
 from cineloop.inference.model import Model, Seen, short_hashes
 from cineloop.sweeps.request import Request
@@ -77,37 +76,53 @@ def tuned_on(model: Model, rows: pl.DataFrame, selection: Selection) -> Model:
 
 
 def score_candidates(
-    study: Study, parent: Run, candidates: Sequence[Candidate], hits: Hits, score: Score, actors: int, size: int = BATCH
+    study: Study, parent: Run, candidates: Sequence[Candidate], hits: Hits, score: Score, most: int
 ) -> float:
-    """Those that the study lacks. Returns the seconds taken, without Ray's own start."""
-    with connect(), progress("Scoring candidates", len(candidates)) as show:
-        started = time.perf_counter()
+    """Those that the study lacks, in up to `most` processes. Returns the seconds taken."""
+    started = time.perf_counter()
+    with progress("Scoring candidates", len(candidates)) as show:
+        batches, work = Batches(study, parent, candidates, score, show), partial(score_batch, hits)
+        if cluster_is_configured():
+            _on_tune(work, batches, most)
+        else:  # starting Ray would take longer than the search
+            tickets = list(batches.tickets())
+            for ticket, result in zip(tickets, map_on_cores(work, tickets, most), strict=True):
+                batches.finished(ticket, result)
+    return time.perf_counter() - started
+
+
+def _on_tune(work: Callable[[Batch], np.ndarray | str], batches: "Batches", most: int) -> None:
+    from cineloop.cluster.session import connect
+    from cineloop.cluster.sharing import live_nodes
+    from cineloop.cluster.tune import Slots, run_trials
+
+    with connect():
         cores = int(sum(node.get("CPU", 0) for node in live_nodes()))
-        trials = Batches(study, parent, candidates, score, size, show)
-        run_trials(partial(score_batch, hits), trials, Slots(max(1, min(actors, cores)), cpus=min(1, cores)))
-        return time.perf_counter() - started
+        run_trials(lambda ticket, _: work(ticket), batches, Slots(max(1, min(most, cores)), cpus=min(1, cores)))
 
 
 @dataclass
 class Batches:
     study: Study
-    parent: Run | None  # of a child run for each batch
+    parent: Run  # of a child run for each batch
     candidates: Sequence[Candidate]
     score: Score
-    size: int
     show: ShowProgress
     done: int = 0
 
     def tickets(self) -> Iterator[Batch]:
         recorded = {trial.notes["candidate"] for trial in self.study.trials()}
         self.done, left = len(recorded), [place for place in range(len(self.candidates)) if place not in recorded]
-        for start in range(0, len(left), self.size):
-            yield {place: self.candidates[place] for place in left[start : start + self.size]}
+        for start in range(0, len(left), BATCH):
+            yield {place: self.candidates[place] for place in left[start : start + BATCH]}
 
     def goes_on(self, ticket: Batch, metrics: Mapping[str, float], step: int) -> bool:
         return True
 
-    def finished(self, ticket: Batch, result: np.ndarray) -> None:
+    def finished(self, ticket: Batch, result: np.ndarray | str) -> None:
+        if isinstance(result, str):
+            self.failed(ticket, result)
+            return
         scores = self.score(result).tolist()
         digits = [row.tobytes().decode() for row in result.astype(np.uint8) + ord("0")]
         notes = [{"candidate": place, "right": right} for place, right in zip(ticket, digits, strict=True)]
@@ -121,12 +136,11 @@ class Batches:
         self.study.add(trials)
         self.done += len(trials)
         self.show(self.done)
-        if parent := self.parent:
-            best = max(trials, key=lambda trial: trial.score or 0)
-            name = f"candidates {trials[0].notes['candidate']} to {trials[-1].notes['candidate']}"
-            run = patiently(lambda: Run.start(name, best.params, {}, parent.id))
-            run.log_metrics({} if best.score is None else {"score": best.score})
-            patiently(lambda: run.end("FAILED" if best.score is None else "FINISHED"))
+        best = max(trials, key=lambda trial: trial.score or 0)
+        name = f"candidates {trials[0].notes['candidate']} to {trials[-1].notes['candidate']}"
+        run = patiently(lambda: Run.start(name, best.params, {}, self.parent.id))
+        run.log_metrics({} if best.score is None else {"score": best.score})
+        patiently(lambda: run.end("FAILED" if best.score is None else "FINISHED"))
 
 
 class Scored:

@@ -60,8 +60,8 @@ class TrainingTrials:
     _best: dict[str, float] = field(default_factory=dict)
 
     def run(self, train: Train, at_once: int, placement: Placement) -> float:
-        """Returns the seconds taken. A placement that is off Ray trains inside Tune's actor."""
-        started = time.perf_counter()
+        """Returns the seconds taken. A trial with one worker trains inside Tune's actor, which is reused."""
+        started, placement = time.perf_counter(), replace(placement, on_ray=placement.workers > 1)
         slots = Slots(at_once) if placement.on_ray else Slots(at_once, placement.cpus, placement.gpus)
         each = f"{placement.gpus:.2g} GPU" if placement.gpus else f"{placement.cpus} core(s)"
         say(f"{len(self.fixed)} trials, {at_once} at a time, each on {placement.workers} worker(s) with {each}.")
@@ -127,11 +127,6 @@ class TrainingTrials:
 
     def _first_failure(self) -> str:
         return next(trial.notes["reason"] for trial in self.study.trials() if trial.state == "failed")
-
-
-def in_actor(placement: Placement) -> Placement:
-    """One worker needs no Ray Train, whose start costs more than a small trial's training."""
-    return replace(placement, on_ray=placement.workers > 1)
 
 
 def _work(train: Train, placement: Placement, ticket: Ticket, report: Report) -> tuple[float | None, dict[str, Any]]:

@@ -42,7 +42,7 @@ def run(request: Request, selection: Selection, run: Run) -> Outcome:
     hits = partial(view_hits, evidence, truth, before)
     study = request.study(run, SPACE)
     candidates = spread(SPACE, planned(request.trials))
-    seconds = score_candidates(study, run, candidates, hits, partial(hit_scores, truth=truth), actors=1)
+    seconds = score_candidates(study, run, candidates, hits, partial(hit_scores, truth=truth), most=1)
 
     scored, patient = Scored(study.trials()), validation.studies["patient"].to_numpy()
 

@@ -1,5 +1,7 @@
 """Raw files to a model's outputs. One bad file never stops the rest."""
 
+import copy
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -7,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+import torch
 
+from cineloop.cores import map_on_cores
 from cineloop.dataset.storage import S3, Store
 from cineloop.errors import InputError
 from cineloop.inference.model import Model
@@ -16,6 +20,8 @@ from cineloop.tasks import task
 
 OK, SKIPPED, NON_DIAGNOSTIC = "ok", "skipped", "non-diagnostic"
 FILES_A_CHUNK, BYTES_A_CHUNK = 64, 16 * 2**20
+SECONDS_WORTH_SHARING = 4
+MOST_PROCESSES = 8  # each holds PyTorch, the model and a clip
 
 
 @dataclass(frozen=True)
@@ -89,6 +95,10 @@ class Predictor:
     def __init__(self, model: Model, folder: Folder) -> None:
         self.model, self.folder = model.ready(), folder
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Wherever it is sent, it goes onto that machine's best device."""
+        return Predictor, (copy.deepcopy(self.model).cpu(), self.folder)
+
     def __call__(self, files: Sequence[str]) -> dict[str, Inferred | str]:
         if not self.folder.root.startswith(S3) and not Path(self.folder.root).is_dir():
             raise InputError(f"A worker cannot see {self.folder.root}. Use a folder that every node has, or s3://.")
@@ -116,3 +126,20 @@ class Predictor:
             str(output) if isinstance(output, Skipped) else Inferred(output, (scan.patient_id, scan.study_id))
             for scan, output in zip(scans, outputs, strict=True)
         ]
+
+
+def predict_on_cores(predictor: Predictor, chunks: Sequence[list[str]]) -> Iterator[dict[str, Inferred | str]]:
+    """Here alone while the work is small. Once enough is left to repay their start, other processes join in."""
+    threads, began = torch.get_num_threads(), 0.0
+    for done, chunk in enumerate(chunks):
+        if done == 1:  # the first chunk's time is partly imports
+            began = time.monotonic()
+        elif done > 1 and (time.monotonic() - began) / (done - 1) * (len(chunks) - done) > SECONDS_WORTH_SHARING:
+            processes = min(threads, MOST_PROCESSES, len(chunks) - done)
+            torch.set_num_threads(threads - processes + 1)
+            try:
+                yield from map_on_cores(predictor, chunks[done:], processes)
+            finally:
+                torch.set_num_threads(threads)
+            return
+        yield predictor(chunk)

@@ -1,13 +1,11 @@
 """`cineloop predict`."""
 
 import os
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from cineloop.cluster.cores import map_on_cores
 from cineloop.console import progress
 from cineloop.dataset.remote import list_remote_source
 from cineloop.dataset.storage import S3, Store, absolute
@@ -20,7 +18,16 @@ from cineloop.sources.spelling import as_text
 from cineloop.tasks import task
 from cineloop.tasks.loading import is_registered, load_model, pinned
 from cineloop.tasks.outputs import PREDICTIONS, RECORD, REPORT, Outputs
-from cineloop.tasks.prediction import SKIPPED, Folder, Inferred, Inputs, Predictions, Predictor, in_chunks
+from cineloop.tasks.prediction import (
+    SKIPPED,
+    Folder,
+    Inferred,
+    Inputs,
+    Predictions,
+    Predictor,
+    in_chunks,
+    predict_on_cores,
+)
 from cineloop.workflows.result import Result
 
 
@@ -116,22 +123,21 @@ def _infer(
     model: Model, folder: Folder, chunks: list[list[str]], ray: bool
 ) -> tuple[dict[str, Inferred], pl.DataFrame]:
     """The outputs by file, in order of name, and a table of the other files' reasons."""
-    build = partial(Predictor, model.cpu(), folder)  # which moves it to the best device where it runs
+    predictor = Predictor(model, folder)
     if ray and chunks:
         from cineloop.cluster.predict import map_on_ray
         from cineloop.tasks.readiness import Needs, require
 
         require(Needs(reads=[folder.root]))
-        results = map_on_ray(build, chunks)
+        results = map_on_ray(predictor, chunks)
     else:
-        results = map_on_cores(build, chunks)
+        results = predict_on_cores(predictor, chunks)
     outcomes: dict[str, Inferred | str] = dict.fromkeys((file for chunk in chunks for file in chunk), "")
     with progress("Predicting", len(outcomes)) as show:
         done = 0
         for result in results:
             outcomes |= result
             show(done := done + len(result))
-    model.ready()
     reasons = [(file, outcome) for file, outcome in outcomes.items() if isinstance(outcome, str)]
     inferred = {file: outcome for file, outcome in outcomes.items() if isinstance(outcome, Inferred)}
     return inferred, pl.DataFrame(reasons, {"file": pl.String, "reason": pl.String}, orient="row")
