@@ -2,22 +2,24 @@
 
 import errno
 import inspect
+import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from pathlib import Path
 from types import NoneType
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, get_args, get_type_hints
 
 import cineloop
-from cineloop.errors import CineloopError, InputError
+from cineloop.errors import WRONG_PATH, CineloopError, InputError, no_such
+from cineloop.start_up import importing
+from cineloop.tracking.clerk import clerk
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
 INTERRUPTED = 130
-WRONG_PATH = {errno.ENOENT, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG}
 
 
 def main(words: Sequence[str] | None = None) -> NoReturn:
@@ -47,6 +49,8 @@ def _fail(message: str, status: int) -> NoReturn:
 
 
 def _run(words: list[str]) -> int:
+    if words[:1] == ["help"]:
+        words = [*words[1:], "--help"]
     name, *flags = words or ["--help"]
     if name in ("-h", "--help"):
         print(_overview())
@@ -57,14 +61,25 @@ def _run(words: list[str]) -> int:
         print(version("cineloop"))
         return 0
     if name not in cineloop.COMMANDS:
-        raise InputError(f"There is no command {name!r}. Choose from {', '.join(cineloop.COMMANDS)}.")
-    command = getattr(cineloop, name)
-    arguments, options = _parse(command, flags)
-    as_json = options.pop("json")
-    with redirect_stdout(sys.stderr):  # whatever a library prints must not spoil the JSON
-        result = command(*arguments, **options)
-    print(result.model_dump_json() if as_json else result.summary())
+        raise no_such("command", name, cineloop.COMMANDS)
+    with _clerk_for(name, flags):
+        with importing():
+            command = getattr(cineloop, name)
+            arguments, options = _parse(command, flags)
+        as_json = options.pop("json")
+        with redirect_stdout(sys.stderr):  # whatever a library prints must not spoil the JSON
+            result = command(*arguments, **options)
+    try:
+        print(result.model_dump_json() if as_json else result.summary(), flush=True)
+    except BrokenPipeError:  # as after `| head`. Python would flush again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return result.exit_status
+
+
+def _clerk_for(name: str, flags: list[str]) -> AbstractContextManager[None]:
+    """A command that needs both MLflow and PyTorch loads them side by side."""
+    needs_both = name in ("train", "sweep", "reproduce", "demo") or any("models:/" in flag for flag in flags)
+    return clerk() if needs_both and not {"-h", "--help"} & set(flags) else nullcontext()
 
 
 def _overview() -> str:
@@ -92,6 +107,8 @@ def _parse(command: Callable[..., Any], flags: list[str]) -> tuple[tuple[Any, ..
 
     def collect(*arguments: Any, **options: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         not_given = {each.name for each in settings if options[each.name] is None}
+        if any(each.kind is each.VAR_POSITIONAL for each in declared):
+            arguments = (*arguments[:-1], *arguments[-1])
         return arguments, {name: value for name, value in options.items() if name not in not_given}
 
     collect.__doc__ = command.__doc__
@@ -106,13 +123,18 @@ def _parse(command: Callable[..., Any], flags: list[str]) -> tuple[tuple[Any, ..
 
 
 def _shown(parameter: inspect.Parameter, kind: Any) -> inspect.Parameter:
-    """Help shows a free-text argument by its name, not as STR or PATH, and no default of None."""
+    """Help shows a free-text argument by its name, not as STR or PATH, and no empty default."""
     import tyro
 
+    if parameter.kind is parameter.VAR_POSITIONAL:  # tyro would make a flag of it
+        rest = tyro.conf.arg(metavar=f"[{parameter.name.upper()} ...]", help_behavior_hint="")
+        return parameter.replace(
+            kind=parameter.POSITIONAL_ONLY, default=(), annotation=Annotated[tuple[str, ...], rest]
+        )
     is_text = set(get_args(kind) or [kind]) <= {str, Path, NoneType}
     looks = tyro.conf.arg(
         metavar=parameter.name.upper() if is_text else None,
-        help_behavior_hint="" if parameter.default is None else None,
+        help_behavior_hint="" if parameter.default in (None, "", ()) else None,
     )
     return parameter.replace(annotation=Annotated[kind, looks])
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from cineloop.errors import InputError
+from cineloop.errors import InputError, no_such
 from cineloop.recipes import chambers, stenosis, view
 from cineloop.recipes.settings import Settings
 
@@ -15,7 +15,7 @@ RECIPES: dict[str, Settings] = {**view.RECIPES, **stenosis.RECIPES, **chambers.R
 def settings_for(recipe: str, config: str | Path | None = None, changes: dict[str, Any] | None = None) -> Settings:
     """The recipe's settings, then those in the YAML file, then the flags."""
     if recipe not in RECIPES:
-        raise InputError(f"There is no recipe {recipe!r}. Choose from {', '.join(RECIPES)}.")
+        raise no_such("recipe", recipe, RECIPES)
     settings = RECIPES[recipe].changed(read_yaml(config), str(config)) if config else RECIPES[recipe]
     return settings.changed(changes or {})
 
@@ -23,11 +23,12 @@ def settings_for(recipe: str, config: str | Path | None = None, changes: dict[st
 def read_yaml(path: str | Path) -> dict[str, Any]:
     """Its `name: value` pairs. A name may be written as its flag is, with hyphens."""
     try:
-        content = yaml.safe_load(Path(path).expanduser().read_bytes())
+        with Path(path).expanduser().open("rb") as file:  # so that an error names it
+            content = yaml.safe_load(file)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
     except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from None
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(content, dict | None):
         raise InputError(f"{path} must hold lines such as `steps: 2000`.")
     return {str(name).replace("-", "_"): value for name, value in (content or {}).items()}

@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Self, TypeVar
 import yaml
 from pydantic import BaseModel, Field, ValidationError
 
-from cineloop.errors import InputError
+from cineloop.dataset.reader import DEV_SIZE, FOLD
+from cineloop.errors import InputError, likely_meant
 from cineloop.training.schedule import Decay, Optimizer, Schedule
 
 T = TypeVar("T")
@@ -19,8 +20,8 @@ class Settings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     kind: ClassVar[str]  # of the model that it trains
 
     seed: int = Field(0, ge=0, description="Fixes the first weights, every draw and the labelled subset.")
-    dev_size: int = Field(479, description="Which of TMED-2's labelled sets: 56, 165 or 479.")
-    fold: int = Field(0, description="Which of TMED-2's splits: 0, 1 or 2.")
+    dev_size: int = Field(DEV_SIZE, description="Which of TMED-2's labelled sets: 56, 165 or 479.")
+    fold: int = Field(FOLD, description="Which of TMED-2's splits: 0, 1 or 2.")
     labeled_studies: int | None = Field(
         None, ge=1, description="Keep the labels of this many training studies. The rest join the pool."
     )
@@ -55,7 +56,8 @@ class Settings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
         name = str(problem["loc"][0]) if problem["loc"] else "settings"
         where = f"{source}: {name}" if source else f"--{name.replace('_', '-')}"
         if problem["type"] == "extra_forbidden":
-            return f"{where} is not a setting of this recipe. It has: {', '.join(type(self).model_fields)}."
+            meant = likely_meant(name, type(self).model_fields)
+            return f"{where} is not a setting of this recipe. {meant}`cineloop train RECIPE --help` lists them."
         return f"{where} is {problem['input']!r}. {problem['msg']}."
 
 

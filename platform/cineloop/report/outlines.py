@@ -18,6 +18,10 @@ COLOURS: dict[str, str] = {
 UNNAMED = "#c58af9"
 
 
+def colour_of(structure: str) -> str:
+    return COLOURS.get(structure, UNNAMED)
+
+
 def outlined(frame: np.ndarray, mask: np.ndarray, classes: Sequence[str], height: int) -> np.ndarray:
     """RGB uint8 of that height and an even width, as H.264 needs. `mask` covers the whole frame, at any size."""
     size = 2 * max(1, round(frame.shape[1] * height / len(frame) / 2)), height
@@ -25,5 +29,5 @@ def outlined(frame: np.ndarray, mask: np.ndarray, classes: Sequence[str], height
     for value, name in reversed(list(enumerate(classes, 1))):  # the first on top
         found = cv2.findContours((mask == value).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_TC89_KCOS)[0]
         lines = [((line + 0.5) * np.divide(size, mask.shape[::-1])).astype(np.int32) for line in found]
-        cv2.polylines(picture, lines, True, getrgb(COLOURS.get(name, UNNAMED)), 1, cv2.LINE_AA)
+        cv2.polylines(picture, lines, True, getrgb(colour_of(name)), 1, cv2.LINE_AA)
     return picture

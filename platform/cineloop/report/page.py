@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,14 @@ def write_page(path: Path, template: str, /, **values: object) -> Path:
     return path
 
 
+def page_files(template: str, figures: Mapping[str, "Figure"], /, **values: object) -> dict[str, bytes]:
+    """`report.html`, which needs no other file, and each of its figures. The template finds those as `figures`."""
+    pictures = {name: figure_png(figure) for name, figure in figures.items()}
+    sources = {name: data_uri(content, "image/png") for name, content in pictures.items()}
+    page = render_page(template, figures=sources, **values)
+    return {"report.html": page.encode()} | {f"{name}.png": content for name, content in pictures.items()}
+
+
 def data_uri(content: bytes, media_type: str) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
@@ -42,6 +51,14 @@ def picture_uri(pixels: np.ndarray) -> str:
 def figure_png(figure: "Figure") -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=110)
+    return buffer.getvalue()
+
+
+def figure_pdf(figure: "Figure") -> bytes:
+    from matplotlib import rc_context
+
+    with rc_context({"pdf.fonttype": 42}):  # TrueType: many journals refuse the default, Type 3
+        figure.savefig(buffer := io.BytesIO(), format="pdf")
     return buffer.getvalue()
 
 

@@ -57,13 +57,15 @@ def roc_figure(probabilities: np.ndarray, truth: np.ndarray) -> "Figure":
 
 def calibration_figure(probabilities: np.ndarray, truth: np.ndarray) -> "Figure":
     """Of the graded studies. Each point is a tenth of confidence, marked with its count."""
-    figure, axes = _unit_square("Confidence in the grade", "Share graded rightly")
+    figure, axes = _unit_square("Confidence (studies counted at each dot)", "Share graded rightly")
     bins = reliability(probabilities, truth, np.ones(len(truth)))
     counts = bins.counts[used := bins.counts > 0]
     points = bins.confidence[used] / counts, bins.hits[used] / counts
-    axes.plot(*points, "o-")
+    axes.plot(*points, "o")
     for x, y, count in zip(*points, counts, strict=True):
-        axes.annotate(f"{count:.0f}", (x, y), (-4, -13 if y > 0.5 else 6), textcoords="offset points", fontsize=8)
+        axes.annotate(
+            f"{count:.0f}", (x, y), (0, -13 if y > 0.5 else 6), textcoords="offset points", ha="center", size=8
+        )
     return figure
 
 

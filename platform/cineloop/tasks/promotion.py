@@ -11,12 +11,11 @@ from cineloop.errors import InputError
 from cineloop.inference.model import Model
 from cineloop.labels import Split
 from cineloop.report.markdown import render_markdown
-from cineloop.tasks import task
 from cineloop.tasks.constant import constant_scores
-from cineloop.tasks.evaluation import Evaluation, patients_seen
+from cineloop.tasks.evaluation import Evaluation, evaluate_unguarded, patients_seen
 from cineloop.tasks.selection import Selection
 from cineloop.tracking.decisions import Evidence
-from cineloop.tracking.registry import fetch_model
+from cineloop.tracking.transfer import fetch_model
 
 DEMO = "demo-"
 LONGEST_OBJECTION = 400
@@ -111,7 +110,7 @@ class Trial:
                 "high. Give a dataset that neither model trained on."
             )
         try:
-            evaluation: Evaluation = task(model.kind, "evaluate").evaluate(model, self.selection, [Split.VAL])
+            evaluation = evaluate_unguarded(model, self.selection, [Split.VAL])
         except InputError as error:
             why = str(error).replace(self.selection.dataset.location, "the dataset")
             verdict.objections.append(f"The {role} cannot be scored: {why}")

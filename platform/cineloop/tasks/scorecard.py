@@ -1,4 +1,4 @@
-"""An evaluation with its intervals worked out, as a page and as files for a run."""
+"""An evaluation with its intervals worked out, and its report."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,17 +7,11 @@ from functools import cached_property
 import polars as pl
 
 from cineloop.analysis.intervals import Estimate
-from cineloop.report.page import data_uri, figure_png, render_page
-from cineloop.tasks.evaluation import Evaluation
+from cineloop.report.page import page_files
+from cineloop.report.scores import Group, Scored, all_notes, score_tables, training_table
+from cineloop.tasks.evaluation import Details, Evaluation
 
 NOT_GIVEN = "(not given)"
-
-
-@dataclass(frozen=True)
-class Group:
-    value: str
-    patients: int
-    metrics: dict[str, Estimate]
 
 
 @dataclass(frozen=True)
@@ -34,23 +28,13 @@ class Scorecard:
     def groups(self) -> dict[str, list[Group]]:
         return {column: self._groups(column) for column in self.by}
 
+    def scored(self, name: str, against: Evaluation | None = None) -> Scored:
+        ours = self.evaluation
+        difference = ours.scores.minus(against.scores) if against else {}
+        return Scored(name, ours.training, self.metrics, difference, ours.class_patients, self.groups, ours.notes)
+
     def files(self, title: str) -> dict[str, bytes]:
-        """`report.html`, and each of its figures."""
-        rows, details = self.evaluation.rows, self.evaluation.details()
-        pictures = {name: figure_png(figure) for name, figure in details.figures.items()}
-        page = render_page(
-            "evaluation.html",
-            title=title,
-            subject=f"{len(rows):,} {self.evaluation.unit} of {rows['patient'].n_unique():,} patients.",
-            notes=self.evaluation.notes,
-            metrics=self.metrics,
-            headline=next(iter(self.metrics)),
-            figures={name: data_uri(content, "image/png") for name, content in pictures.items()},
-            groups_by_column=self.groups,
-            details_template=details.template,
-            **details.values,
-        )
-        return {"report.html": page.encode()} | {f"{name}.png": content for name, content in pictures.items()}
+        return report_files(title, self.evaluation.subject, [self.scored("This model")], self.evaluation.details())
 
     def _groups(self, column: str) -> list[Group]:
         rows = self.evaluation.rows.with_columns(pl.col(column).cast(pl.String).fill_null(NOT_GIVEN))
@@ -60,6 +44,15 @@ class Scorecard:
         ]
 
 
-def metric_lines(metrics: dict[str, Estimate]) -> str:
-    width = max(map(len, metrics))
-    return "\n".join(f"  {name:<{width}}  {estimate}" for name, estimate in metrics.items())
+def report_files(title: str, subject: str, models: Sequence[Scored], details: Details) -> dict[str, bytes]:
+    return page_files(
+        "evaluation.html",
+        details.figures,
+        title=title,
+        subject=subject,
+        notes=all_notes(models),
+        tables=[*score_tables(models), training_table(models)],
+        metrics=models[0].metrics,
+        details_template=details.template,
+        **details.values,
+    )

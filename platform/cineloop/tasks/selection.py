@@ -1,7 +1,9 @@
 """A dataset under one split scheme, and the labelled subsets of it that runs train on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,8 +19,15 @@ class Selection:
     dev_size: int = DEV_SIZE
     fold: int = FOLD
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))  # without the cached table
+
+    @cached_property
+    def _stills(self) -> pl.DataFrame:
+        return self.dataset.stills(self.dev_size, self.fold)
+
     def stills(self, *splits: Split) -> pl.DataFrame:
-        return _within(self.dataset.stills(self.dev_size, self.fold), splits)
+        return _within(self._stills, splits)
 
     def videos(self, *splits: Split) -> pl.DataFrame:
         return _within(self.dataset.videos(self.dev_size, self.fold), splits)
@@ -26,14 +35,19 @@ class Selection:
     def masks(self, *splits: Split) -> pl.DataFrame:
         return _within(self.dataset.masks(self.dev_size, self.fold), splits)
 
+    def place(self, splits: Sequence[Split]) -> str:
+        """For a message."""
+        location = self.dataset.location
+        return location if set(splits) == set(Split) else f"the {' and '.join(splits)} split of {location}"
+
     def labelled(self, rows: pl.DataFrame, column: str, splits: Sequence[Split]) -> pl.DataFrame:
         """Those of `rows`, from these splits, that have a label. It is an error if none has."""
         labelled = rows.drop_nulls(column)
         if labelled.is_empty():
             raise InputError(
-                f"{self.dataset.location} has no {column} label in its {' or '.join(splits)} split. Ingest it again "
-                f"with a sheet that has a `{column}` column, for more patients or with a `split` column that puts "
-                "some there. `cineloop inspect` shows what it has."
+                f"There is no {column} label in {self.place(splits)}. Ingest it again with a sheet that has a "
+                f"`{column}` column, for more patients or with a `split` column that puts some there. "
+                "`cineloop inspect` shows what it has."
             )
         return labelled
 

@@ -1,71 +1,120 @@
 """`cineloop evaluate`."""
 
+import shlex
 import time
-import uuid
 from collections.abc import Sequence
 from pathlib import Path
+from secrets import token_hex
 from typing import Literal
 
 from cineloop.analysis.intervals import Estimate
 from cineloop.dataset.reader import DEV_SIZE, FOLD, Dataset
-from cineloop.errors import InputError
+from cineloop.dataset.storage import filling, local_folder
+from cineloop.errors import InputError, no_such
 from cineloop.home import home
+from cineloop.inference.model import Model
 from cineloop.labels import Split
-from cineloop.tasks.evaluation import evaluate_model
-from cineloop.tasks.loading import load_model
-from cineloop.tasks.scorecard import Group, Scorecard, metric_lines
+from cineloop.report.page import figure_pdf
+from cineloop.report.scores import Group, Scored, all_notes, score_tables, scores_workbook
+from cineloop.tasks.evaluation import Details, evaluate_model, refuse_trained_on
+from cineloop.tasks.loading import is_registered, load_model, pinned
+from cineloop.tasks.scorecard import Scorecard, report_files
 from cineloop.tasks.selection import Selection
 from cineloop.workflows.result import Result
 
+REPORT, TABLE = "report.html", "results.xlsx"
+SPLITS = {split.value: [split] for split in Split} | {"all": list(Split)}
+
 
 class Evaluated(Result, frozen=True):
+    """`metrics` and `by` are the first model's."""
+
     metrics: dict[str, Estimate]
     by: dict[str, list[Group]]
+    models: list[Scored]
     patients: int
     notes: list[str]
     report: Path
+    table: Path
 
     def summary(self) -> str:
-        heading = f"On {self.patients:,} patients, with 95% intervals:"
-        return "\n".join([heading, metric_lines(self.metrics), *self.notes, f"Report: {self.report}"])
+        heading = f"On {self.patients:,} patients, with 95% intervals."
+        tables = map(str, score_tables(self.models))
+        return "\n".join([heading, *tables, *self.notes, f"Report: {self.report}", f"Table: {self.table}"])
 
 
 def evaluate(
     model: str | Path,
     /,
-    *,
+    *others: str | Path,
     data: str | Path,
     split: Literal["train", "val", "test", "all"] = "test",
     by: Sequence[str] = (),
+    out: str | Path | None = None,
     dev_size: int = DEV_SIZE,
     fold: int = FOLD,
 ) -> Evaluated:
-    """Score a model on patients that it never trained on, with intervals and a report.
+    """Score models on patients that they never trained on, with intervals, a report and a spreadsheet.
 
     Args:
         model: models:/NAME/VERSION, models:/NAME@ALIAS or a packaged folder.
+        others: More models of its kind, to set beside it, each with its paired difference from the first.
         data: A dataset that `cineloop ingest` made.
         split: Which patients. `all` suits a dataset from elsewhere.
         by: Columns kept at ingest, such as site or maker, to give results by.
+        out: A new or empty folder for the report, the spreadsheet and PDF figures. By default under CINELOOP_HOME.
         dev_size: Which of TMED-2's labelled sets: 56, 165 or 479.
         fold: Which of TMED-2's splits: 0, 1 or 2.
     """
-    dataset = Dataset.open(data)
-    if missing := [column for column in by if column not in dataset.kept_columns]:
-        raise InputError(
-            f"{dataset.location} has no column {missing[0]}. Ingest it again with --keep-columns {missing[0]}."
-        )
-    splits = list(Split) if split == "all" else [Split(split)]
-    evaluation = evaluate_model(load_model(model), Selection(dataset, dev_size, fold), splits)
-    scorecard = Scorecard(evaluation, by)
-    report = home("reports") / f"evaluation-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}.html"
-    report.write_bytes(
-        scorecard.files(f"{model} on {'all patients' if split == 'all' else f'the {split} split'}")["report.html"]
+    if split not in SPLITS:
+        raise no_such("split", split, SPLITS)
+    selection, by = Selection(Dataset.open(data), dev_size, fold), [by] if isinstance(by, str) else by
+    _check_columns(selection.dataset, by)
+    names = [pinned(str(each)) if is_registered(each) else str(each) for each in (model, *others)]
+    models = _comparable(names)
+    whom = "all patients" if split == "all" else f"the {split} split"
+    title = f"{f'{len(names)} models' if others else names[0]} on {whom}"
+    folder = (
+        local_folder(out) if out else home("reports") / f"evaluation-{time.strftime('%Y%m%d-%H%M%S')}-{token_hex(2)}"
     )
+    for name, each in zip(names, models, strict=True):
+        refuse_trained_on(each, selection, SPLITS[split], name)
+
+    with filling(folder) as draft:
+        first, *rest = (evaluate_model(each, selection, SPLITS[split]) for each in models)
+        scored = [Scorecard(first, by).scored(names[0])]
+        scored += [Scorecard(each, by).scored(name, first) for name, each in zip(names[1:], rest, strict=True)]
+        details = Details() if others else first.details()
+        (draft / REPORT).write_bytes(report_files(title, first.subject, scored, details)[REPORT])
+        (draft / TABLE).write_bytes(scores_workbook(title, first.subject, scored))
+        for name, figure in details.figures.items() if out else ():
+            (draft / f"{name}.pdf").write_bytes(figure_pdf(figure))
     return Evaluated(
-        metrics=scorecard.metrics,
-        by=scorecard.groups,
-        patients=evaluation.rows["patient"].n_unique(),
-        notes=evaluation.notes,
-        report=report,
+        metrics=scored[0].metrics,
+        by=scored[0].by,
+        models=scored,
+        patients=len(first.scores.patients),
+        notes=all_notes(scored),
+        report=folder / REPORT,
+        table=folder / TABLE,
     )
+
+
+def _check_columns(dataset: Dataset, columns: Sequence[str]) -> None:
+    if missing := [column for column in columns if column not in dataset.kept_columns]:
+        raise InputError(
+            f"{dataset.location} has no column {missing[0]}: it kept {', '.join(dataset.kept_columns) or 'none'}. "
+            f"To add it, ingest again with --keep-columns {shlex.join([*dataset.kept_columns, *missing])}."
+        )
+
+
+def _comparable(names: Sequence[str]) -> list[Model]:
+    first = load_model(names[0])
+    models = [first, *(load_model(name, first.kind) for name in names[1:])]
+    for name, model in zip(names, models, strict=True):
+        if model.kind == "chambers" and set(model.classes) != set(first.classes):
+            raise InputError(
+                f"{name} outlines {', '.join(model.classes)} and {names[0]} {', '.join(first.classes)}, so their mean "
+                "scores do not compare. Evaluate them one at a time."
+            )
+    return models

@@ -1,14 +1,15 @@
 """`cineloop promote`."""
 
 from pathlib import Path
-from typing import Literal
+from typing import get_args
 
 from pydantic import Field
 
-from cineloop.analysis.gate import Comparison, Rules
+from cineloop.analysis.gate import Comparison, Lead, Rules
 from cineloop.console import say
 from cineloop.dataset.reader import DEV_SIZE, FOLD, Dataset
-from cineloop.errors import InputError
+from cineloop.errors import InputError, no_such
+from cineloop.report.table import aligned
 from cineloop.tasks.promotion import Trial
 from cineloop.tasks.selection import Selection
 from cineloop.tracking.decisions import Entry, checked_reason
@@ -17,6 +18,7 @@ from cineloop.tracking.registry import pin
 from cineloop.workflows.result import Result
 
 REFUSED = 3
+USUAL = Rules()
 
 
 class Promoted(Result, frozen=True):
@@ -45,14 +47,13 @@ class Promoted(Result, frozen=True):
                 (metric, str(each.candidate), str(each.champion or ""), str(each.difference or ""))
                 for metric, each in self.comparisons.items()
             ]
-            width, columns = max(len(row[0]) for row in rows), 4 if self.previous else 2
-            lines += ["  ".join([row[0].ljust(width), *(f"{cell:<22}" for cell in row[1:columns])]) for row in rows]
+            lines.append(aligned([row[: 4 if self.previous else 2] for row in rows]))
         if not self.promoted:
             outcome = f"{self.model} is refused:"
         else:
             outcome = f"{self.model} is the champion{', by force, although:' if self.forced else '.'}"
         lines += [*self.notes, outcome, *(f"- {reason}" for reason in self.reasons), f"History: {self.link}"]
-        return "\n".join(line.rstrip() for line in lines)
+        return "\n".join(lines)
 
 
 def promote(
@@ -60,10 +61,10 @@ def promote(
     /,
     *,
     data: str | Path,
-    min_patients: int = Rules().min_patients,
-    beat_constant: Literal["interval", "value", "no"] = Rules().beat_constant,
-    tolerance: float = Rules().tolerance,
-    class_tolerance: float = Rules().class_tolerance,
+    min_patients: int = USUAL.min_patients,
+    beat_constant: Lead = USUAL.beat_constant,
+    tolerance: float = USUAL.tolerance,
+    class_tolerance: float = USUAL.class_tolerance,
     force: bool = False,
     reason: str = "",
     dev_size: int = DEV_SIZE,
@@ -88,6 +89,8 @@ def promote(
         raise InputError('--force needs a reason, which is recorded. Add --reason "WHY".')
     if not (min_patients >= 1 and 0 <= tolerance <= 1 and 0 <= class_tolerance <= 1):
         raise InputError("--min-patients must be 1 or more, and --tolerance and --class-tolerance from 0 to 1.")
+    if beat_constant not in get_args(Lead):
+        raise no_such("--beat-constant", beat_constant, get_args(Lead))
     rules = Rules(
         min_patients=min_patients, beat_constant=beat_constant, tolerance=tolerance, class_tolerance=class_tolerance
     )

@@ -7,9 +7,10 @@ from typing import cast
 import numpy as np
 import polars as pl
 
+from cineloop.console import progress
 from cineloop.dataset.export import export_stills
 from cineloop.dataset.reader import DEV_SIZE, FOLD, Dataset
-from cineloop.dataset.storage import local_folder
+from cineloop.dataset.storage import filling, local_folder
 from cineloop.errors import InputError
 from cineloop.inference.view import ViewModel
 from cineloop.labels import Split
@@ -65,7 +66,8 @@ def suggest(
     if pool.is_empty():
         raise InputError(f"Every training image of {dataset.location} has a view label. Ingest more files first.")
     loaded = cast(ViewModel, load_model(model, "view"))
-    probabilities = stored_outputs(loaded.probabilities, dataset, pool["image"])
+    with filling(out):  # refused now, rather than after the whole pool
+        probabilities = _probabilities(loaded, dataset, pool["image"])
     chosen = most_useful(probabilities, pool["patient"], count)
     notes: dict[str, list[object]] = {
         "predicted_view": [loaded.classes[index] for index in probabilities[chosen].argmax(1)],
@@ -78,6 +80,19 @@ def suggest(
         sheet=export_stills(dataset, pool["image"][chosen], out, notes),
         dataset=dataset.location,
     )
+
+
+def _probabilities(model: ViewModel, dataset: Dataset, images: pl.Series) -> np.ndarray:
+    done = 0
+    with progress("Reading the pool", len(images)) as show:
+
+        def run(stills: np.ndarray) -> np.ndarray:
+            nonlocal done
+            probabilities = model.probabilities(stills)
+            show(done := done + len(stills))
+            return probabilities
+
+        return stored_outputs(run, dataset, images)
 
 
 def most_useful(probabilities: np.ndarray, patients: pl.Series, count: int) -> np.ndarray:

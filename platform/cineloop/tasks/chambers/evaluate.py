@@ -13,6 +13,8 @@ from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
 from cineloop.inference.chambers import ChambersModel
 from cineloop.labels import Split
+from cineloop.report.outlines import colour_of, outlined
+from cineloop.report.page import picture_uri
 from cineloop.tasks.chambers.grades import measure_graded
 from cineloop.tasks.evaluation import Details, Evaluation
 from cineloop.tasks.selection import Selection
@@ -29,9 +31,9 @@ def evaluate(model: ChambersModel, selection: Selection, splits: Sequence[Split]
     videos = selection.videos(*splits).drop_nulls("grade").filter(pl.lit(model.can_grade))
     if frames.is_empty() and videos.is_empty():
         raise InputError(
-            f"The {' or '.join(splits)} split of {dataset.location} has no mask of {', '.join(model.classes)}"
-            f"{' and no graded video' * model.can_grade}. Choose another --split, or ingest it again with its labels "
-            "and --mask-classes. `cineloop inspect` shows what it has."
+            f"There is no mask of {', '.join(model.classes)}{' and no graded video' * model.can_grade} in "
+            f"{selection.place(splits)}. Ingest it again with its labels and --mask-classes. `cineloop inspect` shows "
+            "what it has."
         )
     measures = _measure_outlines(model, dataset, frames, structures)
     studies = measure_graded(model, dataset, videos)
@@ -54,6 +56,7 @@ def evaluate(model: ChambersModel, selection: Selection, splits: Sequence[Split]
         values: dict[str, object] = {
             "galleries": _galleries(model, dataset, frames, measures["dice"]),
             "confusions": {},
+            "colours": {name: colour_of(name) for name in (*model.classes, *dataset.mask_classes)},
         }
         if studies:
             graded = grades(list(range(len(studies))))
@@ -87,9 +90,6 @@ def _measure_outlines(
 def _galleries(
     model: ChambersModel, dataset: Dataset, frames: pl.DataFrame, dices: np.ndarray
 ) -> dict[str, list[tuple[str, str]]]:
-    from cineloop.report.outlines import outlined
-    from cineloop.report.page import picture_uri
-
     def pictures(some: pl.DataFrame) -> list[tuple[str, str]]:
         shown = []
         for (frame, truth), value in zip(dataset.annotated(some), some["_dice"], strict=True):

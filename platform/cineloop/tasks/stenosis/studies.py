@@ -54,11 +54,11 @@ class FewerLabels(Selection):
     count: int | None = None
     seed: int = 0
 
-    def stills(self, *splits: Split) -> pl.DataFrame:
-        rows = super().stills(*splits)
+    @cached_property
+    def _stills(self) -> pl.DataFrame:
+        rows, in_training = self.dataset.stills(self.dev_size, self.fold), pl.col("split") == Split.TRAIN.value
         if self.count is None:
             return rows
-        diagnosed = super().stills(Split.TRAIN).drop_nulls("diagnosis")
-        kept = first_studies(diagnosed, "diagnosis", self.count, self.seed)["study"].implode()
-        keeps = (pl.col("split") != Split.TRAIN.value) | pl.col("study").is_in(kept)
+        kept = first_studies(rows.filter(in_training).drop_nulls("diagnosis"), "diagnosis", self.count, self.seed)
+        keeps = ~in_training | pl.col("study").is_in(kept["study"].implode())
         return rows.with_columns(pl.when(keeps).then(pl.col("view", "diagnosis")))

@@ -54,13 +54,15 @@ def evaluate(model: ViewModel, selection: Selection, splits: Sequence[Split]) ->
             ),
         }
         figures = {"confusion_matrix": confusion_figure(counts, labels, model.classes)}
-        return Details(figures, "galleries.html", {"galleries": galleries})
+        return Details(figures, "view_scores.html", {"galleries": galleries})
 
     def gallery(some: pl.DataFrame) -> list[tuple[str, str]]:
         stills = selection.dataset.pixels(some["image"])
         pictures = saliency_uris(stills, grad_cam(model.network, stills, some["_predicted"].to_numpy()))
-        called = some.select("view", "_predicted", "_confidence").iter_rows()
-        captions = [f"{label}, called {model.classes[index]} ({confidence:.2f})" for label, index, confidence in called]
+        called = some.select("view", "_predicted", "_confidence", "image").iter_rows()
+        captions = [
+            f"{label}, called {model.classes[i]} ({sure:.2f}). Image {image}" for label, i, sure, image in called
+        ]
         return list(zip(pictures, captions, strict=True))
 
     notes = [f"The model does not know {label}, so every such image counts as wrong." for label in unknown]
