@@ -10,7 +10,6 @@ from PIL import Image
 
 from cineloop.dataset.reader import Dataset
 from cineloop.workflows.ingest import ingest
-from cineloop.workflows.phantom import phantom
 
 
 def still(seed, size=112):
@@ -84,12 +83,3 @@ def build_dataset(folder, *arguments, **options):
 def files_of(ingested):
     """`file` and `image` of what an ingest kept, from its ledger."""
     return pl.read_csv(ingested.ledger, infer_schema=False).filter(outcome="kept").select("file", image="id")
-
-
-def write_bubble_source(folder):
-    """The EchoCP phantom at its least: three patients, whom a sheet deals to the three splits."""
-    phantom(folder, layout="echocp", patients=3)
-    videos = sorted(Path(folder).rglob("*_image.nii.gz"))
-    splits = ("train", "val", "test")
-    write_sheet(Path(folder, "labels.csv"), [{"file": v.name, "split": splits[int(v.name[:3]) - 1]} for v in videos])
-    return Path(folder)

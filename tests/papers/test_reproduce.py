@@ -7,7 +7,7 @@ from cineloop.errors import InputError
 from cineloop.papers import echocp, tmed2
 from cineloop.papers.experiment import Cell, Results, work_in_words
 from cineloop.tasks.selection import Selection
-from tests.builders import build_dataset, write_bubble_source, write_sheet, write_source
+from tests.builders import build_dataset, write_sheet, write_source
 
 
 @pytest.fixture(scope="module")
@@ -96,9 +96,10 @@ def test_tmed2_goes_on_where_it_stopped_and_scores_outside_data(tmp_path, monkey
 @pytest.mark.slow
 def test_echocp_finishes_on_the_phantom(tmp_path, monkeypatch):
     monkeypatch.setitem(echocp.QUICK_SETTINGS, "steps", 4)
-    data = cineloop.ingest(write_bubble_source(tmp_path / "source"), tmp_path / "dataset").dataset
+    cineloop.phantom(tmp_path / "source", layout="echocp", patients=3)
+    data = cineloop.ingest(tmp_path / "source", tmp_path / "dataset").dataset
     done = cineloop.reproduce("echocp", data=data, quick=True)
     assert all({"dice", "grade_accuracy"} <= set(metrics) for metrics in done.results.values())
     page = done.report.read_text(encoding="utf-8")
-    for part in ("This data is synthetic", "(Table 2)", "(Figure 1)", "(Figure 4): our default", "Labelled grade 3"):
+    for part in ("This data is synthetic", "(Table 2)", "(Figure 1)", "(Figure 4): our default", "Labelled grade"):
         assert part in page

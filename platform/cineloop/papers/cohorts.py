@@ -1,5 +1,6 @@
 """The tables and figures in which each paper describes its data, made from the dataset that was given."""
 
+import cv2
 import polars as pl
 
 from cineloop.dataset.reader import DEV_SIZE, FOLD
@@ -9,7 +10,7 @@ from cineloop.report.findings import Table
 from cineloop.report.page import picture_uri
 from cineloop.tasks.selection import Selection
 
-EXAMPLES, FRAMES_OF_EACH, SHRINK_TO = 3, 3, 160
+EXAMPLES, FRAMES_OF_EACH, PICTURE_WIDTH = 3, 3, 170
 POOL = "Unlabelled train"
 TMED2_SETS = {  # studies, images with a view label, and images without
     "Labelled train": (360, 10_066, 16_468),
@@ -62,9 +63,9 @@ def echocp_cohort(selection: Selection) -> Described:
     for number, patient in enumerate(patients, 1):
         for video in videos.filter(patient=patient).sort("maneuver").head(2).iter_rows(named=True):
             chosen = [video["frames"] * part // FRAMES_OF_EACH for part in range(FRAMES_OF_EACH)]
-            step = max(1, video["width"] // SHRINK_TO)
+            size = PICTURE_WIDTH, round(PICTURE_WIDTH * video["height"] / video["width"])
             for index, frame in zip(chosen, next(selection.dataset.frames(video["image"], chosen)), strict=True):
                 caption = f"Patient {number}, {video['maneuver'] or 'video'}, frame {index}"
-                pictures.append((picture_uri(frame[::step, ::step]), caption))
+                pictures.append((picture_uri(cv2.resize(frame, size, interpolation=cv2.INTER_AREA)), caption))
     table = Table("The data (Table 2)", ("Measure", "Published", "This dataset"), rows, note)
     return Described(tables=[table], galleries={"Frames of three patients (Figure 1)": pictures})

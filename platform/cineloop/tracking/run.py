@@ -95,8 +95,8 @@ class Run:
             stop.set()
 
     @contextmanager
-    def resumable(self, command: str) -> Iterator[Self]:
-        """Active in this process alone. If it is cut short, the error says how `cineloop COMMAND` goes on with it."""
+    def resumable(self, command: str | None = None) -> Iterator[Self]:
+        """Active in this process alone. If it is cut short, the error says how to go on: `command` takes --resume."""
         try:
             with FileLock(home("locks") / f"{self.id}.lock", timeout=0), self.active():
                 yield self
@@ -104,7 +104,8 @@ class Run:
             raise InputError(f"Run {self.id} is still going in another process. Wait for it, or stop it.") from None
         except (KeyboardInterrupt, CineloopError) as error:
             if not isinstance(error, InputError):
-                error.add_note(f"The run is unfinished. To go on with it: cineloop {command} --resume {self.id}")
+                how = f"cineloop {command} --resume {self.id}" if command else "type the same command again."
+                error.add_note(f"The run is unfinished. To go on with it: {how}")
             raise
 
     def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:

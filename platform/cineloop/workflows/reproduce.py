@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Literal, get_args
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from cineloop.analysis.intervals import Estimate
 from cineloop.cluster.placement import Placement, placed
@@ -15,7 +15,7 @@ from cineloop.console import say
 from cineloop.dataset.leaks import refuse_leaks
 from cineloop.dataset.reader import Dataset
 from cineloop.dataset.storage import Store
-from cineloop.errors import CineloopError, InputError
+from cineloop.errors import InputError, no_such
 from cineloop.home import home
 from cineloop.papers.experiment import HEADINGS, Cell, Finished, Results, work_in_words
 from cineloop.report.findings import findings_files
@@ -55,7 +55,7 @@ def reproduce(
         workers: How many processes or GPUs share each batch.
     """
     if paper not in get_args(Paper):
-        raise InputError(f"There is no paper {paper!r}. Choose from {', '.join(get_args(Paper))}.")
+        raise no_such("paper", paper, get_args(Paper))
     experiment = import_module(f"cineloop.papers.{paper}")
     dataset, other = Dataset.open(data), Dataset.open(outside) if outside else None
     warnings = _warnings(experiment, dataset, quick)
@@ -67,20 +67,14 @@ def reproduce(
         key = _key(paper, dataset, cells)
         store = run_store(key)
         _announce([cell for cell in cells if not _kept(store, cell, other)], placement, quick, warnings)
-        try:
-            with FileLock(home("locks") / f"{key}.lock", timeout=0), _run(store, paper, dataset, quick).active() as run:
-                finished = [(cell, _results(experiment, cell, other, store, run, placement)) for cell in cells]
-                files = _report(experiment, dataset, finished, warnings, run)
-                for name, content in files.items():
-                    (home("reports", key) / name).write_bytes(content)
-                patiently(lambda: run.log_files(files))
-        except Timeout:
-            raise InputError(
-                "This reproduction is still running in another process. Wait for it, or stop it."
-            ) from None
-        except (KeyboardInterrupt, CineloopError) as error:
-            error.add_note("The reproduction is unfinished. The same command goes on from its last checkpoint.")
-            raise
+        with FileLock(home("locks") / f"{key}.lock"):  # so that two attempts at once meet in one run
+            run = _run(store, paper, dataset, quick)
+        with run.resumable():
+            finished = [(cell, _results(experiment, cell, other, store, run, placement)) for cell in cells]
+            files = _report(experiment, dataset, finished, warnings, run)
+            for name, content in files.items():
+                (home("reports", key) / name).write_bytes(content)
+            patiently(lambda: run.log_files(files))
     return Reproduced(
         run_id=run.id,
         comparable=not warnings,
@@ -157,7 +151,8 @@ def _results(
         return kept
     say(f"{HEADINGS[cell.column]}, --dev-size {cell.selection.dev_size}, --fold {cell.selection.fold}.")
     run = Run.start(cell.name, {}, {}, parent.id)
-    run.log_files({f"{name}.yaml": settings.to_yaml().encode() for name, settings in cell.networks.items()})
+    for name, settings in cell.networks.items():
+        run.log_settings(f"{name}.yaml", settings.model_dump(mode="json"))
     checkpoints = Store(store.path(cell.name))
     checkpoints.make()
     with run.active():
