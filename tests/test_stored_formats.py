@@ -1,6 +1,8 @@
 """What a released cineloop stored must open whole in every later one. Never regenerate these files: add to them."""
 
 import json
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +16,11 @@ from cineloop.dataset.storage import Store
 from cineloop.inference.view import ViewModel
 from cineloop.networks.classifier import Classifier
 from cineloop.tasks.checkpoints import Checkpoints
+from cineloop.tasks.evaluation import patients_seen
 from cineloop.tasks.job import Job
+from cineloop.tasks.start import load_start
+from cineloop.tasks.view.train import build
+from cineloop.training.loop import fit
 from cineloop.training.state import State
 
 FORMAT_1 = Path(__file__).parent / "stored" / "1"
@@ -39,6 +45,8 @@ def test_a_model_gives_the_same_answers(dataset, kind):
     model = cineloop.load_model(FORMAT_1 / kind)
     answer = model.predict(dataset.pixels(dataset.stills()["image"][:4]))[0]
     assert {name: answer[name] for name in EXPECTED[kind]} == pytest.approx(EXPECTED[kind], abs=2e-3)
+    assert model.origin.synthetic
+    assert patients_seen(model.seen.trained, dataset.stills())
 
 
 def test_a_checkpoint_is_taken_up_again():
@@ -50,3 +58,15 @@ def test_a_checkpoint_is_taken_up_again():
     assert state.step == job.settings.steps
     assert all(slot.any() for slot in state.optimizer.slots.values())
     torch.testing.assert_close(state.best, model.cpu().network.state_dict())
+
+
+def test_training_goes_on_from_a_checkpoint():
+    job = Job.model_validate_json((FORMAT_1 / "run" / "job.json").read_bytes())
+    selection = job.model_copy(update={"dataset": str(FORMAT_1 / "dataset")}).selection()
+    spec = cineloop.load_model(FORMAT_1 / "view").spec
+    method = partial(build, job.settings, selection, spec, load_start(job.settings))
+    stored = Checkpoints(Store(str(FORMAT_1 / "run")), "main").latest()
+    before = stored.group("network/")["head.weight"].clone()
+    *_, last = fit(method, replace(job.settings.schedule(), steps=stored.step + 2), Worker(), stored)
+    assert last.step == job.settings.steps + 2
+    assert 0 < (last.group("network/")["head.weight"] - before).abs().max() < 1e-3  # two steps at the schedule's end
