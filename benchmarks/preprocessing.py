@@ -1,92 +1,136 @@
-"""Reading speed and memory on drawn files, and what preprocessing changes in clean real stills.
+"""Ingest of each kind of scanner file, and phantom, inspect and export, at a size and at ten times that.
 
-python benchmarks/preprocessing.py [--clean FOLDER_OF_CLEAN_PNGS]
+    python -m benchmarks.preprocessing [--repeats 3]
+
+Each is the whole command. Beside it stands the work itself, timed in this process and divided by the cores: for ingest
+the format's own library decoding the same frames, with no cropping, hashing or writing.
 """
 
-import tempfile
-import threading
-import time
-from collections.abc import Callable
-from fractions import Fraction
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import av
 import cv2
-import nibabel
 import numpy as np
-import psutil
+import pydicom
 import tyro
-from PIL import Image
+from isal import igzip
+from pydicom.encaps import generate_frames
 
-from cineloop.phantoms.ultrasound import Sector
-from cineloop.sources.scan import open_scan
-from cineloop.sources.stills import to_still
+from benchmarks import drawn_sources
+from benchmarks.ingest import Cost, run_command
+from benchmarks.timing import print_table, seconds, spread
+from cineloop.dataset.reader import Dataset
+from cineloop.phantoms.tmed2 import draw_patient
+from cineloop.sources.stills import as_png
 
-FRAMES = 1386
+CORES = len(os.sched_getaffinity(0))
+PHANTOM_PATIENTS = 40
+
+Row = tuple[str, list[Cost], float | None]
 
 
-def seconds(job: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    job()
-    return time.perf_counter() - start
+def decode_dicom(path: Path, frames: int | None = None) -> None:
+    file = pydicom.dcmread(path)
+    for jpeg in islice(generate_frames(file.PixelData, number_of_frames=file.NumberOfFrames), frames):
+        cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)
 
 
-def stills(folder: Path, frames: list[np.ndarray]) -> None:
-    paths = [str(folder / f"{index}.png") for index in range(1000)]
-    for index, path in enumerate(paths):
-        Image.fromarray(to_still(frames[index % len(frames)])).save(path)
-    jobs = (
-        lambda: [to_still(open_scan(path).first_frame) for path in paths],
-        lambda: [np.asarray(Image.open(path)) for path in paths],
+def decode_video(path: Path) -> None:
+    with av.open(path) as container:
+        container.streams.video[0].thread_count = 1
+        for _ in container.decode(video=0):
+            pass
+
+
+def decode_nifti(path: Path) -> None:
+    with igzip.open(path) as file:
+        while file.read(2**20):
+            pass
+
+
+class Kind(NamedTuple):
+    files: int
+    frames: int
+    name: str
+    write: Callable[[Path, int], None]
+    decode: Callable[[Path], None]
+    flags: tuple[str, ...] = ("--whole-cines",)
+
+
+KINDS = {
+    "DICOM cines, first frame": Kind(20, 10, "{}", drawn_sources.write_dicom, partial(decode_dicom, frames=1), ()),
+    "DICOM cines of 60 frames": Kind(3, 60, "{}", drawn_sources.write_dicom, decode_dicom),
+    "AVI videos of 100 frames": Kind(3, 100, "{}.avi", drawn_sources.write_avi, decode_video),
+    "NIfTI videos of 200 frames, with masks": Kind(
+        1, 200, "{}_r_image.nii.gz", drawn_sources.write_nifti, decode_nifti
+    ),
+}
+LONG_VIDEO = KINDS["NIfTI videos of 200 frames, with masks"]._replace(frames=1386)
+
+
+def main(repeats: int = 1) -> None:
+    cv2.setNumThreads(1)
+    rows = [ingest(title, kind, kind.files * times, repeats) for title, kind in KINDS.items() for times in (1, 10)]
+    rows.append(ingest("NIfTI video of 1,386 frames, with masks", LONG_VIDEO, 1, repeats))
+    rows += [row for times in (1, 10) for row in phantom_to_export(PHANTOM_PATIENTS * times, repeats)]
+    print_table(
+        f"Synthetic files. The scanner's are {drawn_sources.WIDTH} x {drawn_sources.HEIGHT}",
+        ["Command", "Seconds", f"The work itself on {CORES} cores", "Peak GB"],
+        [
+            (
+                title,
+                spread([cost.seconds for cost in costs], 1),
+                f"{work:.2f}" if work else "",
+                f"{max(cost.gigabytes for cost in costs):.2f}",
+            )
+            for title, costs, work in rows
+        ],
     )
-    ours, pillow = np.min([[seconds(job) for job in jobs] for _ in range(3)], axis=0)
-    print(f"112 x 112 PNG: {len(paths) / ours:,.0f} a second, {pillow / ours:.2f} times Pillow")
 
 
-def write_avi(path: Path, frames: list[np.ndarray]) -> None:
-    jpegs = [cv2.imencode(".jpg", cv2.cvtColor(frame, cv2.COLOR_GRAY2BGR))[1].tobytes() for frame in frames]
-    with av.open(path, "w") as container:
-        stream = container.add_stream("mjpeg", 53)
-        stream.width, stream.height, stream.pix_fmt = 640, 480, "yuvj420p"
-        for index in range(FRAMES):
-            packet = av.Packet(jpegs[index % len(jpegs)])
-            packet.stream, packet.time_base, packet.pts, packet.dts = stream, Fraction(1, 53), index, index
-            container.mux(packet)
+def ingest(title: str, kind: Kind, files: int, repeats: int) -> Row:
+    with TemporaryDirectory() as scratch:
+        source, dataset = Path(scratch, "source"), Path(scratch, "dataset")
+        source.mkdir()
+        for number in range(files):
+            kind.write(source / kind.name.format(number), kind.frames)
+        costs = repeated(repeats, dataset, "ingest", source, dataset, *kind.flags)
+        if (kept := len(Dataset.open(dataset).images)) != files:
+            raise SystemExit(f"Only {kept} of {files} {title} were kept.")
+        work = seconds(lambda: [kind.decode(path) for path in source.iterdir()])
+    return f"`ingest`, {files} {title}", costs, work / min(CORES, files)
 
 
-def write_nifti(path: Path, frames: list[np.ndarray]) -> None:
-    clip = np.stack([frames[index % len(frames)] for index in range(FRAMES)])
-    nibabel.save(nibabel.Nifti1Image(clip.T, np.eye(4)), path)
+def phantom_to_export(patients: int, repeats: int) -> Iterator[Row]:
+    with TemporaryDirectory() as scratch:
+        source, dataset, out = (Path(scratch, name) for name in ("source", "dataset", "out"))
+        drawing = seconds(lambda: [list(draw_patient(index, seed=0)) for index in range(20)]) * patients / 20
+        costs = repeated(repeats, source, "phantom", source, "--patients", patients)
+        yield f"`phantom`, {patients} patients", costs, drawing / CORES
+
+        costs = repeated(repeats, dataset, "ingest", source, dataset)
+        opened = Dataset.open(dataset)
+        pixels = opened.pixels(opened.images["image"])
+        decoding = seconds(lambda: [cv2.imread(str(path), cv2.IMREAD_GRAYSCALE) for path in source.rglob("*.png")])
+        yield f"`ingest`, their {len(pixels):,} stills", costs, decoding / CORES
+        yield f"`inspect`, {len(pixels):,} stills", repeated(repeats, out, "inspect", dataset), None
+        encoding = seconds(lambda: list(map(as_png, pixels)))
+        yield f"`export`, {len(pixels):,} stills", repeated(repeats, out, "export", dataset, out), encoding / CORES
 
 
-def stream(path: Path) -> None:
-    process = psutil.Process()
-    before = peak = process.memory_info().rss
-    reader = threading.Thread(target=lambda: sum(1 for _ in open_scan(path).frames()))
-    start = time.perf_counter()
-    reader.start()
-    while reader.is_alive():
-        peak = max(peak, process.memory_info().rss)
-        reader.join(0.01)
-    print(
-        f"{path.name}, {FRAMES} frames: {time.perf_counter() - start:.1f} s, {(peak - before) / 1e6:.0f} MB more memory"
-    )
-
-
-def main(clean: Path | None = None) -> None:
-    sector, rng = Sector(480, 640, (320, 30), 430), np.random.default_rng(0)
-    frames = [sector.render(np.full((480, 640), 0.2, np.float32), sector.speckle(rng)) for _ in range(20)]
-    with tempfile.TemporaryDirectory() as folder:
-        stills(Path(folder), frames)
-        for name, write in (("mjpeg.avi", write_avi), ("cine.nii.gz", write_nifti)):
-            write(Path(folder, name), frames)
-            stream(Path(folder, name))
-    if clean:
-        paths = sorted(clean.glob("*.png"))
-        start = time.perf_counter()
-        same = sum(np.array_equal(open_scan(path).first_frame, Image.open(path)) for path in paths)
-        each_ms = (time.perf_counter() - start) / len(paths) * 1000
-        print(f"{same} of {len(paths)} clean stills unchanged, {each_ms:.1f} ms each")
+def repeated(repeats: int, output: Path, *words: object) -> list[Cost]:
+    costs = []
+    for _ in range(repeats):
+        shutil.rmtree(output, ignore_errors=True)
+        costs.append(run_command(output.parent, *words))
+    return costs
 
 
 if __name__ == "__main__":
