@@ -50,6 +50,19 @@ def test_a_stopped_export_can_be_run_again_and_its_hint_typed(tmp_path, monkeypa
         export(dataset.location, "s3://bucket/out")
 
 
+def test_two_people_label_an_export_each_and_neither_undoes_the_other(tmp_path):
+    dataset = build_dataset(tmp_path, 1, ["A4C"], unlabelled=2)
+    labelled, hers, his = dataset.stills().sort("view", nulls_last=True)["image"]
+    sheets = {image: export(dataset.location, tmp_path / image).sheet for image in (hers, his)}
+    edit(sheets[hers], view=pl.when(pl.col("file").str.contains(hers)).then(pl.lit("PLAX")).otherwise("view"))
+    edit(sheets[his], view=pl.when(pl.col("file").str.contains(his)).then(pl.lit("PSAX")))
+    *_, last = (ingest(sheet.parent, dataset.location) for sheet in sheets.values())
+    views = dict(Dataset.open(dataset.location).stills().select("image", "view").rows())
+    assert views == {labelled: None, hers: "PLAX", his: "PSAX"}
+    assert "left the labels of 1 image alone" in last.summary()
+    assert "Name its sheet" in ingest(tmp_path / his / "images", dataset.location).summary()
+
+
 def test_one_exported_still_relabels_its_study_and_moves_its_patient(tmp_path):
     dataset = build_dataset(tmp_path, diagnoses=["none"])
     chosen = dataset.stills().filter(split="train").row(0, named=True)

@@ -55,6 +55,28 @@ def test_every_file_is_in_the_ledger_and_a_bad_one_costs_only_itself(source, dat
         assert (result.version, Dataset.open(dataset).mask_classes) == (1, ("class1",))
 
 
+def test_odd_names_links_and_pipes_are_each_met_once(source, dataset):
+    write_picture(source / "Échos 2024" / os.fsdecode(b"M\xfcller.png"), still(0))
+    (source / "Échos 2024" / "back up").symlink_to(source)
+    (source / "gone").symlink_to("nowhere")
+    os.mkfifo(source / "pipe")
+    for decoded in (1, 0):
+        result = ingest(source, dataset)
+        assert (result.decoded, result.skipped) == (decoded, {"not an image": 1, "unreadable": 1})
+    assert files_of(result)["file"].to_list() == ["Échos 2024/M\\xfcller.png"]
+
+
+def test_a_sheet_that_cannot_be_placed_says_why(source, dataset, tmp_path):
+    rows = write_source(source, 1)
+    sheet = write_sheet(tmp_path / "reports.csv", [{"MRN": "71", "view": "A4C"}])
+    assert "no patient is a file's PatientID" in ingest(source, dataset, labels=sheet).summary()
+    with pytest.raises(InputError, match="no file column"):
+        ingest(source, dataset, labels=write_sheet(sheet, [{"patient": "1", "mask": "a.png"}]))
+    write_sheet(source / "labels.tsv", rows)
+    with pytest.raises(InputError, match="Say which to read"):
+        ingest(source, dataset)
+
+
 def test_nothing_kept_is_an_error_and_makes_no_dataset(source, dataset):
     source.mkdir()
     with pytest.raises(InputError, match="it is empty"):
@@ -172,6 +194,8 @@ def test_the_summary_says_what_training_will_lack(source, dataset):
     summary = ingest(source, dataset).summary()
     assert "No patient is in test." in summary
     assert "every view is A4C" in summary
+    assert "Columns not read: site" in summary
+    assert "version 1 as before" in ingest(source, dataset).summary()
     write_sheet(source / "labels.csv", [row | {"view": ""} for row in rows])
     assert "Nothing has a label" in ingest(source, dataset).summary()
 
@@ -277,6 +301,8 @@ def test_a_dataset_may_lie_in_its_source_and_wrong_places_are_named(source):
         ingest(source, source / "labels.csv")
     with pytest.raises(InputError, match="Check the path"):
         ingest(source, source / "labels.csv" / "dataset")
+    with pytest.raises(InputError, match="is a sheet"):
+        ingest(source / "labels.csv", source / "dataset")
     with pytest.raises(InputError, match="a dataset already"):
         ingest(source / "dataset", source / "images")
     shutil.rmtree(source)

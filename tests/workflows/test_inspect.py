@@ -30,6 +30,7 @@ def test_leaks_and_duplicates_are_listed_and_training_is_refused(leaking):
     ]
     assert [set(repeat.images) for repeat in result.duplicates] == [{ids[rows[2]["file"]], ids[rows[4]["file"]]}]
     assert ids[rows[6]["file"]] in result.report.read_text()
+    assert "Leaks between splits: 1. Duplicates within a split: 1" in result.summary()
     assert "1 leak between" in ingested.summary()
     with pytest.raises(InputError, match="--drop-leaks"):
         refuse_leaks(Dataset.open(ingested.dataset))

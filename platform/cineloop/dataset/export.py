@@ -15,7 +15,7 @@ from cineloop.dataset.storage import filling
 from cineloop.labels import Split
 from cineloop.sources import PHANTOM_MARK
 from cineloop.sources.sheet import KEPT
-from cineloop.sources.spelling import as_text
+from cineloop.sources.spelling import EXPORTED_FROM, as_text
 from cineloop.sources.stills import as_png
 
 STILLS_AT_A_TIME = 1024
@@ -64,6 +64,7 @@ def _write_sheet(dataset: Dataset, rows: pl.DataFrame, notes: Mapping[str, Seque
         *(["split"] if (dataset.images["split"] != Split.TRAIN).any() else []),
     )
     columns = sheet.to_dict() | {name: rows[KEPT + name] for name in dataset.kept_columns} | dict(notes)
+    columns[EXPORTED_FROM] = [dataset.mark] * len(rows)
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(map(as_text, columns))

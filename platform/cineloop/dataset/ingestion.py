@@ -11,7 +11,7 @@ from cineloop.console import progress
 from cineloop.dataset import ledger, plan
 from cineloop.dataset.decode import SET_ASIDE, Decoder
 from cineloop.dataset.mask_classes import check_anatomy, name_masks
-from cineloop.dataset.merge import merge
+from cineloop.dataset.merge import merge, spare_later_labels
 from cineloop.dataset.pseudonyms import KEY_VARIABLE
 from cineloop.dataset.reader import Dataset, versions
 from cineloop.dataset.splits import assign_splits
@@ -22,6 +22,7 @@ from cineloop.schemas.tables import Folds, Images, Stored
 from cineloop.sources.labelling import TAGS, settle
 from cineloop.sources.listing import Source
 from cineloop.sources.problems import Problem, some
+from cineloop.sources.spelling import EXPORTED_FROM
 from cineloop.sources.stills import Preprocessing
 
 # Runs a decoder on every chunk, yielding for each its number of files and what it set aside.
@@ -42,6 +43,7 @@ class Ingestion:
     decoded: int = 0
     set_aside: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=SET_ASIDE))
     outcomes: pl.DataFrame = field(init=False)
+    changed: bool = field(init=False)
     ledger_path: Path = field(init=False)
     problems: list[Problem] = field(init=False)
 
@@ -51,6 +53,7 @@ class Ingestion:
         jobs = self._decode_what_is_new(previous)
         while not (dataset := self._commit(jobs, previous)):
             previous = self._newest()  # another ingest got there first, so this one goes on top of it
+        self.changed = dataset is not previous
         return dataset
 
     def _newest(self) -> Dataset | None:
@@ -119,6 +122,13 @@ class Ingestion:
         earlier = previous.images if previous else Images.create_empty()
         scans, excluded = self._write_ledger(jobs, scans)
         earlier = earlier.filter(~pl.col("image").is_in(excluded.implode()))
+        if (as_exported := self._as_exported()) is not None:
+            scans, spared = spare_later_labels(scans, as_exported, earlier)
+            problems += spared
+        if scans["exported"].all() and not source.sheet:
+            problems.append(
+                Problem(kind="note", message="These stills came from `export`. Name its sheet with --labels.")
+            )
 
         masks_are_named = "mask" in (*source.layout.scans.columns, *(source.sheet.rows.columns if source.sheet else ()))
         images, changes = merge(
@@ -146,6 +156,15 @@ class Ingestion:
             mask_classes=mask_classes,
             drop_leaks=self.drop_leaks or bool(previous and previous.manifest.drop_leaks),
         )
+
+    def _as_exported(self) -> pl.DataFrame | None:
+        """The images table that the sheet was exported from, if it says so. It is empty for another dataset's."""
+        sheet, store = self.source.sheet, self.decoder.store
+        if not sheet or EXPORTED_FROM not in sheet.rows.columns:
+            return None
+        marks = set(sheet.rows[EXPORTED_FROM])
+        earlier = (Dataset.open(store.location, version) for version in versions(store))
+        return next((dataset.images for dataset in earlier if dataset.mark in marks), Images.create_empty())
 
     def _write_ledger(self, jobs: pl.DataFrame, scans: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
         """The scans to keep, one row an image, and the ids of those that the sheet excludes."""

@@ -7,7 +7,7 @@ from cineloop.dataset.splits import LABELLED
 from cineloop.labels import Split
 from cineloop.schemas.tables import Images, Stored
 from cineloop.sources.labelling import renamed_together
-from cineloop.sources.problems import Problem
+from cineloop.sources.problems import Problem, counted
 from cineloop.sources.sheet import KEPT
 
 LABELS = ("view", "diagnosis", "grade", "maneuver", "given_split")
@@ -45,6 +45,24 @@ def merge(
     diagnoses = pl.col("diagnosis").drop_nulls()
     table = table.with_columns(diagnosis=pl.when(diagnoses.n_unique() == 1).then(diagnoses.first()).over("study"))
     return table, [Problem(kind="note", message=note) for note in (*notes, *_changes(earlier, table))]
+
+
+def spare_later_labels(
+    scans: pl.DataFrame, exported: pl.DataFrame, now: pl.DataFrame
+) -> tuple[pl.DataFrame, list[Problem]]:
+    """A cell that was exported blank and is blank still says nothing. Someone else may have labelled it meanwhile."""
+    spared = pl.Series([False] * len(scans))
+    for column in (column for column in LABELS[:4] if column in scans.columns):
+        later = now.select("image", later=column).join(exported.drop_nulls(column), on="image", how="anti")
+        later = scans.select("image").join(later, on="image", how="left", maintain_order="left")["later"]
+        is_spared = scans["exported"] & scans["has_row"] & scans[column].is_null() & later.is_not_null()
+        scans = scans.with_columns(pl.when(is_spared).then(later).otherwise(column).alias(column))
+        spared |= is_spared
+    message = (
+        f"Blank cells left the labels of {counted(int(spared.sum()), 'image')} alone, since those were given after "
+        "this export. To remove one, export again and blank it there."
+    )
+    return scans, [Problem(kind="note", message=message)] if spared.any() else []
 
 
 def _with_files(earlier: pl.DataFrame, scans: pl.DataFrame, masks_are_named: bool) -> tuple[pl.DataFrame, list[str]]:
@@ -117,7 +135,7 @@ def _changes(earlier: pl.DataFrame, table: pl.DataFrame) -> list[str]:
     both, notes = earlier.select("image", *LABELS[:4]).join(table.select("image", *LABELS[:4]), on="image"), []
     for column in LABELS[:4]:
         old, new = both[column], both[f"{column}_right"]
-        changed, removed = (old != new).sum(), (old.is_not_null() & new.is_null()).sum()
-        if changed or removed:
-            notes.append(f"The {column} of {changed:,} image(s) changed, and {removed:,} lost theirs.")
+        for count, what in (((old != new).sum(), "changed"), ((old.is_not_null() & new.is_null()).sum(), "removed")):
+            if count:
+                notes.append(f"The {column} of {counted(int(count), 'image')} was {what}.")
     return notes

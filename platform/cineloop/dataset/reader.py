@@ -114,6 +114,11 @@ class Dataset:
         return self.manifest.fingerprint
 
     @property
+    def mark(self) -> str:
+        """Names this version in a spreadsheet, which could take the fingerprint itself for a number."""
+        return f"v{self.version}-{self.fingerprint[:8]}"
+
+    @property
     def synthetic(self) -> bool:
         return self.manifest.synthetic
 
@@ -163,8 +168,9 @@ class Dataset:
     def used(self, dev_size: int = DEV_SIZE, fold: int = FOLD) -> pl.DataFrame:
         """The images table under one scheme."""
         if (dev_size, fold) not in self.schemes:
-            choices = ", ".join(f"{size}/{number}" for size, number in self.schemes)
-            raise InputError(f"{self.location} has no --dev-size {dev_size} with --fold {fold}. It has: {choices}.")
+            choices = ", ".join(f"{size}/{number}" for size, number in self.manifest.schemes)
+            fix = f"It has: {choices}." if choices else "Only TMED-2 has them, so leave both out."
+            raise InputError(f"{self.location} has no --dev-size {dev_size} with --fold {fold}. {fix}")
         return apply_scheme(self.images, self.folds.filter(dev_size=dev_size, fold=fold), self.manifest.drop_leaks)
 
     def pixels(self, images: Sequence[str] | pl.Series) -> np.ndarray:

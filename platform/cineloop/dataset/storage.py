@@ -184,6 +184,7 @@ class Store:
                 if self.is_local
                 else "the bucket, AWS_ENDPOINT_URL and the AWS keys"
             )
-            message = f"Cannot use {self.location}: {error}\nCheck {check}, then run this again."
+            cause = f"{error.strerror}." if self.is_local and isinstance(error, OSError) and error.strerror else error
+            message = f"Cannot use {self.location}: {cause}\nCheck {check}, then run this again."
             is_wrong_path = self.is_local and getattr(error, "errno", None) in WRONG_PATH
             raise (InputError if is_wrong_path else CineloopError)(without_secrets(message)) from None

@@ -1,6 +1,7 @@
 """Cartoon stills of the standard views and of others that resemble them. Only PLAX and PSAX show the aortic valve."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from cineloop.phantoms.ultrasound import Canvas, Pose, Sector
 
 SIZE = 112
 BLOOD, TISSUE = 0.008, 0.06
+_sector = lru_cache(1)(Sector)  # a study's stills share one
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def draw_still(plane: Plane, calcium: float, patient: np.random.Generator, rng: 
     common, so each must be handed it in the same state; `rng` draws the rest.
     """
     height = patient.integers(88, 108)
-    sector = Sector(SIZE, SIZE, (SIZE / 2, 3.0), height - 4.0, patient.uniform(36, 45))
+    sector = _sector(SIZE, SIZE, (SIZE / 2, 3.0), height - 4.0, patient.uniform(36, 45))
     gain, gamma, haze, wall = patient.uniform([0.75, 0.75, 0, 0.025], [1.25, 1.0, 0.035, 0.055])
     lie = patient.normal(0, [9, 0.08, 0.035, 0.03]) + rng.normal(0, [6, 0.05, 0.025, 0.02])
     canvas = Canvas(sector, Pose(lie[0], 1 + lie[1], (lie[2], lie[3])), TISSUE)

@@ -4,14 +4,16 @@ Probe coordinates are (across, down) from the sector's apex, in units of its dep
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
 SUBPIXEL_BITS = 4
-_CIRCLE = np.linspace(0, 2 * np.pi, 48, endpoint=False)
+_ANGLES = np.linspace(0, 2 * np.pi, 48, endpoint=False)
+_CIRCLE = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
+_MIDDLE = np.array([0, 0.5])
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,7 @@ class Pose:
     shift: tuple[float, float] = (0.0, 0.0)
 
     def apply(self, points: ArrayLike) -> np.ndarray:
-        middle = np.array([0, 0.5])
-        return (np.asarray(points) - middle) @ _rotation(self.turn) * self.scale + middle + self.shift
+        return (np.asarray(points) - _MIDDLE) @ _rotation(self.turn) * self.scale + _MIDDLE + self.shift
 
 
 class Canvas:
@@ -80,7 +81,7 @@ class Canvas:
         return self.pose.apply(points) * self.sector.depth + self.sector.apex
 
     def ellipse(self, centre: ArrayLike, radii: ArrayLike, value: float, turn: float = 0.0) -> None:
-        outline = np.stack([np.cos(_CIRCLE), np.sin(_CIRCLE)], axis=1) * np.asarray(radii) @ _rotation(turn)
+        outline = _CIRCLE * np.asarray(radii) @ _rotation(turn)
         cv2.fillConvexPoly(self.pixels, self._fixed_point(outline + centre), float(value), shift=SUBPIXEL_BITS)
 
     def line(self, points: ArrayLike, width: float, value: float) -> None:
@@ -92,6 +93,7 @@ class Canvas:
         return np.rint(self.locate(points) * 2**SUBPIXEL_BITS).astype(np.int32)
 
 
+@lru_cache(8)  # a pose turns all of its shapes alike
 def _rotation(degrees: float) -> np.ndarray:
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     return np.array([[cos, sin], [-sin, cos]])

@@ -87,11 +87,12 @@ def _apply_sheet(source: Source, sheet: Sheet, scans: pl.DataFrame, alias: Alias
         links, by_folder = link_by_id(rows, scans, sheet.key, alias)
         if by_folder:
             problems.append(Problem(kind="note", message=f"{sheet.name}: each {sheet.key} was found by folder name."))
-        if links.is_empty() and sheet.key == "study" and "patient" in rows.columns:
-            message = (
-                f"{sheet.name}: no study is a file's StudyInstanceUID or a folder's name. "
-                "To match by patient, remove the study column."
-            )
+        if links.is_empty():
+            tag = "StudyInstanceUID" if sheet.key == "study" else "PatientID"
+            fix = "Add a file column, or use those ids."
+            if sheet.key == "study" and "patient" in rows.columns:
+                fix = "To match by patient, remove the study column."
+            message = f"{sheet.name}: no {sheet.key} is a file's {tag} or a folder's name. {fix}"
             problems.append(Problem(kind="note", message=message))
     unclear = [row for problem in source.problems if problem.kind == "ambiguous row" for row in problem.rows]
     problems += unmatched(sheet.name, rows.filter(~pl.col("row").is_in(unclear)), scans.filter("opened"), links)

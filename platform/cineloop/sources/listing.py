@@ -60,6 +60,8 @@ def list_source(
     """Find the layout and the sheet, and say what each file is. `labelling.identify` then says whose it is."""
     path = Path(os.path.normpath(Path(path).expanduser().absolute()))
     if path.is_file():
+        if path.suffix.lower() in SHEET_SUFFIXES:
+            raise InputError(f"{path} is a sheet. Give the folder of scans in its place, and the sheet with --labels.")
         name = os.fsencode(path.name).decode(errors="backslashreplace")
         files = pl.DataFrame([(name, path.stat().st_size, path.stat().st_mtime_ns, None)], FILES, orient="row")
         return replace(describe(path.parent, files, labels, keep_columns), real_names={name: path.name})

@@ -22,6 +22,10 @@ _START_BYTES = 2**15  # holds all of a 112 x 112 PNG
 _MAX_BLANK_FRAMES = 30
 _AS_IT_COMES = Framing.whole(STILL_SIZE, STILL_SIZE)
 
+# Once it has freed a block this large, glibc keeps smaller ones for reuse. Until then it hands every frame's memory
+# back to the kernel, which must clear it again: a third of the time that a colour cine takes.
+np.empty(31 * 2**20, np.uint8)
+
 
 @dataclass(slots=True, eq=False)
 class Scan:

@@ -3,9 +3,10 @@
 import csv
 import io
 import re
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import charset_normalizer
@@ -13,8 +14,8 @@ import fastexcel
 import polars as pl
 
 from cineloop.errors import InputError
-from cineloop.sources.problems import Problem, rows_in_words
-from cineloop.sources.spelling import COLUMNS, LABELS, from_text, is_blank, label, plain
+from cineloop.sources.problems import Problem, rows_in_words, some
+from cineloop.sources.spelling import COLUMNS, EXPORTED_FROM, IDENTIFYING, LABELS, from_text, is_blank, label, plain
 
 KEYS = ("file", "study", "patient")
 KEPT = "kept."
@@ -24,7 +25,8 @@ MAX_TITLE_ROWS = 30
 END = "\uffff"  # put on a line after a CSV's last, where an open quotation mark swallows it
 
 Names = Mapping[str, Sequence[str]]
-Lines = Iterator[Sequence[str | None]]
+Line = Sequence[str | None]
+Lines = Iterator[Line]
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Sheet:
     name: str
     rows: pl.DataFrame
     problems: list[Problem]
+    unread: list[str]  # the headers of the other columns
 
     @property
     def key(self) -> str:
@@ -42,7 +45,9 @@ class Sheet:
 
 def read_sheet(path: Path, keep: Sequence[str] = (), names: Names = COLUMNS) -> Sheet:
     """`keep` names the user's own columns, which come back as `kept.NAME`. Other columns are dropped."""
-    cells = read_cells(path, names, keep)
+    if identifying := [name for name in keep if IDENTIFYING.search(plain(name))]:
+        raise InputError(f"{identifying[0]!r} would identify patients in the dataset. Drop it from --keep-columns.")
+    cells, unread = read_cells(path, names, keep)
     problems: list[Problem] = []
     for column in (column for column in cells.columns if column in LABELS):
         parsed = {text: label(column, text) for text in cells[column].drop_nulls().unique(maintain_order=True)}
@@ -56,7 +61,7 @@ def read_sheet(path: Path, keep: Sequence[str] = (), names: Names = COLUMNS) -> 
                 f"{path.name}, {rows_in_words(rounded['row'])}: the {column} id {rounded[column][0]} has lost digits "
                 "to a spreadsheet's rounding. Format that column as text, and fill it in again."
             )
-    return Sheet(path.name, cells, problems)
+    return Sheet(path.name, cells, problems, unread)
 
 
 def _unknown(name: str, column: str, text: str, rows: list[int]) -> Problem:
@@ -67,36 +72,53 @@ def _unknown(name: str, column: str, text: str, rows: list[int]) -> Problem:
     return Problem(kind="unknown label", message=f"{cause}, so it is left out. Use one of {known}.", rows=rows)
 
 
-def read_cells(path: Path, names: Names, keep: Sequence[str] = ()) -> pl.DataFrame:
-    """The named columns under the header row, as text, with blank cells null and blank rows left out."""
+def read_cells(path: Path, names: Names, keep: Sequence[str] = ()) -> tuple[pl.DataFrame, list[str]]:
+    """The named columns as text, with blank cells null and blank rows left out, and the headers of the others."""
+    fullest: list[str] = []
     for lines in _tables(path):
         top = list(islice(lines, MAX_TITLE_ROWS))
         headers = [_places(line, names) for line in top]
         number = max(range(len(top)), key=lambda n: len(headers[n]), default=None)
         if number is not None and (len(headers[number]) > 1 or (headers[number] and _names_any(top[number], keep))):
             break
+        fullest = max([fullest, *([cell for cell in line if cell and cell != END] for line in top)], key=len)
     else:
+        has = f"It has: {some(map(reprlib.repr, fullest))}. Rename those columns." if fullest else "It is empty."
         raise InputError(
             f"{path} has no header row that names two of: {', '.join(names)}. "
-            f"One of them must be {' or '.join(key for key in KEYS if key in names)}."
+            f"One of them must be {' or '.join(key for key in KEYS if key in names)}.\n{has}"
         )
     header = [plain(cell or "") for cell in top[number]]
     places = headers[number] | {KEPT + name: _kept_place(path, top[number], name) for name in keep}
+    if EXPORTED_FROM in top[number]:
+        places[EXPORTED_FROM] = top[number].index(EXPORTED_FROM)
     if twice := [top[number][place] for place in places.values() if header.count(header[place]) > 1]:
         raise InputError(f"{path} has two columns named {twice[0]!r}. Remove or rename one.")
     if kept_ids := [name for name in keep if list(places.values()).count(places[KEPT + name]) > 1]:
         raise InputError(f"{path}: {kept_ids[0]!r} is read as an id or a label already. Drop it from --keep-columns.")
 
-    body = [*top[number + 1 :], *lines]
-    if body and (body[-1][-1] or "").endswith(f"\n{END}"):
-        raise InputError(f"{path}, row {number + 1 + len(body)}: a quotation mark is never closed. Close or remove it.")
-    # The header comes again where sheets were pasted together.
-    body = [() if line in (top[number], [END]) else line for line in body]
-    cells = {name: [line[place] if place < len(line) else None for line in body] for name, place in places.items()}
-    table = pl.DataFrame(cells, dict.fromkeys(places, pl.String))
-    table = table.select(pl.int_range(number + 2, number + 2 + len(body)).alias("row"), pl.all())
+    table = _under(path, top[number], chain(top[number + 1 :], lines), number + 2, places)
     table = table.with_columns(_tidy(table[column]) for column in places)
-    return table.filter(pl.any_horizontal(pl.exclude("row").is_not_null()))
+    unread = [cell for place, cell in enumerate(top[number]) if cell and place not in places.values()]
+    return table.filter(pl.any_horizontal(pl.exclude("row").is_not_null())), unread
+
+
+def _under(path: Path, header: Line, lines: Lines, first_row: int, places: Mapping[str, int]) -> pl.DataFrame:
+    """`row` and the cells at those places. Only they are held: a sheet may have a hundred other columns."""
+    columns: dict[str, list[str | None]] = {name: [] for name in places}
+    appends = [(columns[name].append, place) for name, place in places.items()]
+    width, count, line = max(places.values()) + 1, 0, header
+    blank = [None] * width
+    for count, line in enumerate(lines, 1):  # noqa: B007
+        # The header comes again where sheets were pasted together.
+        cells = blank if line in (header, [END]) else line if len(line) >= width else [*line, *blank]
+        for append, place in appends:
+            append(cells[place])
+    if line and (line[-1] or "").endswith(f"\n{END}"):
+        raise InputError(f"{path}, row {first_row + count - 1}: a quotation mark is never closed. Close or remove it.")
+    return pl.DataFrame(columns, dict.fromkeys(places, pl.String)).select(
+        pl.int_range(first_row, first_row + count).alias("row"), pl.all()
+    )
 
 
 def _tidy(cells: pl.Series) -> pl.Series:
@@ -106,7 +128,7 @@ def _tidy(cells: pl.Series) -> pl.Series:
     return cells.replace({c: None if not c or (not is_kept and is_blank(c)) else from_text(c) for c in odd})
 
 
-def _places(line: Sequence[str | None], names: Names) -> dict[str, int]:
+def _places(line: Line, names: Names) -> dict[str, int]:
     """Where each column lies, if the line is a header. A remark in brackets is no part of a name."""
     cells = [plain(re.sub(r"\(.*|[:*]\s*$", "", cell or "", flags=re.DOTALL)) for cell in line]
     found = {column: [cells.index(word) for word in words if word in cells] for column, words in names.items()}
@@ -114,11 +136,11 @@ def _places(line: Sequence[str | None], names: Names) -> dict[str, int]:
     return places if places.keys() & KEYS else {}
 
 
-def _names_any(line: Sequence[str | None], keep: Sequence[str]) -> bool:
+def _names_any(line: Line, keep: Sequence[str]) -> bool:
     return bool({plain(cell or "") for cell in line} & set(map(plain, keep)))
 
 
-def _kept_place(path: Path, header: Sequence[str | None], name: str) -> int:
+def _kept_place(path: Path, header: Line, name: str) -> int:
     for place, cell in enumerate(header):
         if cell and plain(cell) == plain(name):
             return place

@@ -2,7 +2,8 @@
 
 import os
 import stat
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
@@ -33,7 +34,7 @@ def walk(root: Path, leave_out: Collection[Path] = ()) -> tuple[pl.DataFrame, di
             continue
         seen.add(real)
         try:
-            with os.scandir(real) as entries:
+            with _opened(real) as entries:
                 for entry in entries:
                     try:
                         status = entry.stat()
@@ -49,3 +50,14 @@ def walk(root: Path, leave_out: Collection[Path] = ()) -> tuple[pl.DataFrame, di
         except OSError:
             add(folder or ".", reason="unreadable")
     return pl.concat([*tables, pl.DataFrame(rows, FILES, orient="row")]).sort("file"), real_names
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """By descriptor, so that looking at a file does not look up every folder above it again."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with os.scandir(descriptor) as entries:
+            yield entries
+    finally:
+        os.close(descriptor)

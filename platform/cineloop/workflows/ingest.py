@@ -31,7 +31,7 @@ from cineloop.errors import InputError
 from cineloop.home import home
 from cineloop.labels import Split
 from cineloop.sources.listing import list_source
-from cineloop.sources.problems import Problem, counted
+from cineloop.sources.problems import Problem, counted, some
 from cineloop.workflows.result import Result
 
 PROBLEMS_SHOWN = 12
@@ -47,6 +47,7 @@ class Ingested(Result, frozen=True):
     ledger: Path
     dataset: str
     version: int
+    changed: bool
     fingerprint: str
     layout: str
     patients: int
@@ -56,18 +57,21 @@ class Ingested(Result, frozen=True):
     masks: int
     splits: dict[str, int]
     labels: dict[str, dict[str, int]]
+    unread_columns: list[str]
     problems: list[Problem]
     problems_file: Path | None
 
     def summary(self) -> str:
         more = f"{len(self.problems) - PROBLEMS_SHOWN:,} more remarks. " * (len(self.problems) > PROBLEMS_SHOWN)
+        version = self.version if self.changed else f"{self.version} as before"
         lines = [
-            f"{self.dataset}, version {self.version}, from the {self.layout} layout",
+            f"{self.dataset}, version {version}, from the {self.layout} layout",
             f"Files: {self.files:,}, of which {self.kept:,} kept; {self.decoded:,} decoded in this run",
             *([f"Skipped: {cohort.counts_in_words(self.skipped)}"] if self.skipped else []),
             f"Dataset: {cohort.totals_in_words(**dict(self))}",
             f"Patients: {cohort.counts_in_words(self.splits)}",
             *(f"{name.capitalize()}: {cohort.counts_in_words(counts)}" for name, counts in self.labels.items()),
+            *([f"Columns not read: {some(self.unread_columns)}"] if self.unread_columns else []),
             *(f"- {problem.message}" for problem in self.problems[:PROBLEMS_SHOWN]),
             *([f"{more}Remarks in full: {self.problems_file}"] if self.problems else []),
             f"Ledger: {self.ledger}",
@@ -147,6 +151,7 @@ def ingest(
         ledger=ingestion.ledger_path,
         dataset=made.location,
         version=made.version,
+        changed=ingestion.changed,
         fingerprint=made.fingerprint,
         layout=listed.layout.name,
         **cohort.totals(made.images),
@@ -155,6 +160,7 @@ def ingest(
             column: {label: sum(counts.values()) for label, counts in table.items()}
             for column, table in classes.items()
         },
+        unread_columns=listed.sheet.unread if listed.sheet else [],
         problems=problems,
         problems_file=write_problems(ingestion.ledger_path, problems) if problems else None,
     )

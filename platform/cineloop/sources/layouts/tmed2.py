@@ -102,7 +102,7 @@ def _fold(scans: pl.DataFrame, part: Path, dev_size: int, fold: int) -> pl.DataF
 
 
 def _read_part(path: Path, names: dict[str, tuple[str]]) -> pl.DataFrame:
-    rows = _require(path, read_cells(path, names), names).rename({"file": "name"})
+    rows = _require(path, read_cells(path, names)[0], names).rename({"file": "name"})
     return rows.with_columns(_set_folder(rows["folder"])).with_columns(key=pl.format("{}/{}", "folder", "name"))
 
 
