@@ -21,6 +21,7 @@ import numpy as np
 import pydicom
 import tyro
 from isal import igzip
+from PIL import Image
 from pydicom.encaps import generate_frames
 
 from benchmarks import drawn_sources
@@ -28,6 +29,7 @@ from benchmarks.ingest import Cost, run_command
 from benchmarks.timing import print_table, seconds, spread
 from cineloop.dataset.reader import Dataset
 from cineloop.phantoms.tmed2 import draw_patient
+from cineloop.sources.scan import open_scan
 from cineloop.sources.stills import as_png
 
 CORES = len(os.sched_getaffinity(0))
@@ -75,10 +77,20 @@ KINDS = {
 LONG_VIDEO = KINDS["NIfTI videos of 200 frames, with masks"]._replace(frames=1386)
 
 
-def main(repeats: int = 1) -> None:
+def main(repeats: int = 1, clean: Path | None = None) -> None:
+    """Time each command.
+
+    Args:
+        repeats: Runs of each.
+        clean: Instead, count how many PNG files in this folder of clean scans come through unchanged.
+    """
+    if clean:
+        same = [np.array_equal(open_scan(path).first_frame, Image.open(path)) for path in clean.glob("*.png")]
+        print(f"{sum(same):,} of {len(same):,} clean stills are unchanged")
+        return
     cv2.setNumThreads(1)
     rows = [ingest(title, kind, kind.files * times, repeats) for title, kind in KINDS.items() for times in (1, 10)]
-    rows.append(ingest("NIfTI video of 1,386 frames, with masks", LONG_VIDEO, 1, repeats))
+    rows.append(ingest("NIfTI videos of 1,386 frames, with masks", LONG_VIDEO, 1, repeats))
     rows += [row for times in (1, 10) for row in phantom_to_export(PHANTOM_PATIENTS * times, repeats)]
     print_table(
         f"Synthetic files. The scanner's are {drawn_sources.WIDTH} x {drawn_sources.HEIGHT}",
@@ -105,7 +117,7 @@ def ingest(title: str, kind: Kind, files: int, repeats: int) -> Row:
         if (kept := len(Dataset.open(dataset).images)) != files:
             raise SystemExit(f"Only {kept} of {files} {title} were kept.")
         work = seconds(lambda: [kind.decode(path) for path in source.iterdir()])
-    return f"`ingest`, {files} {title}", costs, work / min(CORES, files)
+    return f"`ingest`, {title}: {files}", costs, work / min(CORES, files)
 
 
 def phantom_to_export(patients: int, repeats: int) -> Iterator[Row]:

@@ -56,7 +56,11 @@ def test_a_replay_never_repeats_and_leaves_the_screen_alone():
 
 
 @pytest.mark.slow
-def test_the_layout_is_echocps_and_the_seed_decides_it(tmp_path):
+def test_the_layout_is_echocps_and_the_seed_decides_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "cineloop.phantoms.echocp.write_script",
+        lambda *a, **k: write_script(*a, **k | {"frames": 60, "frames_a_beat": 5}),
+    )
     for name in "ab":
         write_echocp(tmp_path / name, patients=1, seed=1)
     rows = list(openpyxl.load_workbook(tmp_path / "a" / "echoCP_diagnosis_label.xlsx").worksheets[0].values)

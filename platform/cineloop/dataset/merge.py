@@ -53,8 +53,8 @@ def spare_later_labels(
     """A cell that was exported blank and is blank still says nothing. Someone else may have labelled it meanwhile."""
     spared = pl.Series([False] * len(scans))
     for column in (column for column in LABELS[:4] if column in scans.columns):
-        later = now.select("image", later=column).join(exported.drop_nulls(column), on="image", how="anti")
-        later = scans.select("image").join(later, on="image", how="left", maintain_order="left")["later"]
+        since = now.select("image", later=column).join(exported.drop_nulls(column), on="image", how="anti")
+        later = scans.select("image").join(since, on="image", how="left", maintain_order="left")["later"]
         is_spared = scans["exported"] & scans["has_row"] & scans[column].is_null() & later.is_not_null()
         scans = scans.with_columns(pl.when(is_spared).then(later).otherwise(column).alias(column))
         spared |= is_spared

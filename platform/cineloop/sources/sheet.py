@@ -122,7 +122,7 @@ def _under(path: Path, header: Line, lines: Lines, first_row: int, places: Mappi
 
 
 def _tidy(cells: pl.Series) -> pl.Series:
-    cells = cells.str.strip_chars()
+    cells = cells.str.strip_chars().str.strip_chars_end("\0 ")  # databases pad with either
     odd = cells.filter(cells.str.contains(r"^([^0-9]*$|['#])")).unique()
     is_kept = cells.name.startswith(KEPT)
     return cells.replace({c: None if not c or (not is_kept and is_blank(c)) else from_text(c) for c in odd})

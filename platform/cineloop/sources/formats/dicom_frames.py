@@ -38,7 +38,8 @@ def decode(file: BinaryIO, syntax: uid.UID, options: Options) -> Iterator[np.nda
     Each is decoded as a still. pydicom's own iterator forgets that a cine is 4:2:2 after its first frame.
     """
     count, offsets = options["number_of_frames"], options.get("extended_offsets")
-    still = {name: value for name, value in options.items() if name != "extended_offsets"} | {"number_of_frames": 1}
+    still: Options = options | {"number_of_frames": 1}
+    still.pop("extended_offsets", None)
     decoder, start = get_decoder(syntax), file.tell()
     plugin = next((name for name in ("pillow", "pydicom") if name in decoder.available_plugins), "")
     needs_gdcm = not plugin or (syntax == uid.JPEGExtended12Bit and options["bits_stored"] > 8)
@@ -69,7 +70,7 @@ def _run_length(stream: bytes, still: Options) -> tuple[np.ndarray, Options]:
         Image.frombytes("L", size, stream[start:stop], "packbits", "L").tobytes()
         for start, stop in pairwise([*starts[:count], len(stream)])
     )
-    options = still | {"planar_configuration": 1}
+    options: Options = still | {"planar_configuration": 1}
     if options["photometric_interpretation"] == "YBR_FULL_422":  # the planes are whole, whatever the tag says
         options["photometric_interpretation"] = "YBR_FULL"
     return get_decoder(uid.ExplicitVRLittleEndian).as_array(bytearray().join(planes), raw=True, **options)

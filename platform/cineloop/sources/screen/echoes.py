@@ -44,7 +44,7 @@ def patches(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     framed = cv2.copyMakeBorder(mask.view(np.uint8), 0, 0, 1, 1, cv2.BORDER_CONSTANT).reshape(-1)
     rows, columns = np.divmod(np.flatnonzero(framed[1:] != framed[:-1]), mask.shape[1] + 2)
     rows, starts, stops = rows[::2], columns[::2], columns[1::2]
-    owners = numbers[rows, starts] - 1
+    owners = numbers[rows, starts].astype(np.intp) - 1
     left, top, right, bottom = np.full((4, count - 1), [[max(mask.shape)]] * 2 + [[0]] * 2)
     np.minimum.at(left, owners, starts)
     np.minimum.at(top, owners, rows)
