@@ -61,31 +61,6 @@ def test_doctor_finds_all_that_a_second_node_would_break(lab):
     assert fixes == ["MLFLOW_TRACKING_URI", "CINELOOP_ID_KEY", "CINELOOP_LEDGERS"]
 
 
-def test_a_killed_worker_and_an_mlflow_outage_still_end_in_a_champion(lab, ingested):
-    """Each worker holds a quarter of its share of the pool at a time."""
-    flags = [] if FULL else ["--steps=300"]
-    job = lab.submit("fixmatch", "jobs/fixmatch.py", f"--data={DATA}", "--workers=2", "--pool-gigabytes=0.002", *flags)
-    run = run_id(job)
-    job.wait_until(lambda: newest_step(lab, run))
-    (worker,) = lab.second.processes(WORKER)
-    worker.kill()
-    lab.kill_mlflow()
-    job.wait_until(lambda: "restart 1" in job.log)
-    reached = newest_step(lab, run)
-    job.wait_until(lambda: newest_step(lab, run) > reached or "Trying again" in job.log)
-    lab.start_mlflow()
-    trained = job.result()
-
-    print(trained["metrics"]["balanced_accuracy"], trained["train_seconds"])
-    assert trained["metrics"]["balanced_accuracy"]["value"] > 0.9
-    stretch = trained["steps"] // 100
-    assert steps_logged(lab, run) == list(range(stretch, trained["steps"] + 1, stretch))
-    recorded = lab.mlflow(f"runs/get?run_id={run}")
-    assert recorded["run"]["info"]["status"] == "FINISHED"
-    lab.assert_no_secret(json.dumps(recorded))
-    assert lab.submit("promote", "cineloop", "promote", trained["model"], f"--data={DATA}").result()["promoted"]
-
-
 @full_only
 def test_every_other_job_runs_on_two_nodes(lab, ingested, tmp_path):
     short = ["--steps=30", "--validations=2"]
@@ -102,19 +77,37 @@ def test_every_other_job_runs_on_two_nodes(lab, ingested, tmp_path):
     assert lab.submit("diagnosis", *words, flags=["--runtime-env=infra/runtime-env.yaml"]).result()["steps"] == 30
 
 
-def test_a_stopped_job_resumes_and_outlives_a_node(lab, ingested):
-    flags = [f"--data={DATA}", "--workers=2", "--steps=300", "--name=resumed"]
-    job = lab.submit("stopped", "jobs/fixmatch.py", *flags)
+def test_a_stopped_job_resumes_outlives_a_worker_mlflow_and_a_node_and_ends_in_a_champion(lab, ingested):
+    """Each worker holds a quarter of its share of the pool at a time."""
+
+    def trains_on(job):
+        reached = newest_step(lab, run)
+        job.wait_until(lambda: newest_step(lab, run) > reached)
+
+    flags = ["--workers=2", "--pool-gigabytes=0.002", "--validations=20", *["--steps=400"] * (not FULL)]
+    job = lab.submit("stopped", "jobs/fixmatch.py", f"--data={DATA}", *flags)
     run = run_id(job)
-    job.wait_until(lambda: newest_step(lab, run))
+    trains_on(job)
     job.stop()
     wait_until(lambda: not lab.head.processes(WORKER) and not lab.second.processes(WORKER), 60)
-    reached = newest_step(lab, run)
 
-    job = lab.submit("resumed", "jobs/fixmatch.py", f"--resume={run}")
-    job.wait_until(lambda: newest_step(lab, run) > reached)
+    trains_on(job := lab.submit("resumed", "jobs/fixmatch.py", f"--resume={run}"))
+    (worker,) = lab.second.processes(WORKER)
+    worker.kill()
+    lab.kill_mlflow()
+    job.wait_until(lambda: "restart 1" in job.log)
+    trains_on(job)
     lab.second.power_off()
+    lab.start_mlflow()
     trained = job.result()
+
+    print(trained["metrics"]["balanced_accuracy"], trained["train_seconds"])
     assert "1 of 2 workers" in job.log
-    assert (trained["run_id"], trained["model"]) == (run, "models:/resumed/1")
-    assert steps_logged(lab, run) == list(range(3, 301, 3))
+    assert (trained["run_id"], trained["model"]) == (run, "models:/view/1")
+    assert trained["metrics"]["balanced_accuracy"]["value"] > 0.9
+    stretch = trained["steps"] // 100
+    assert steps_logged(lab, run) == list(range(stretch, trained["steps"] + 1, stretch))
+    recorded = lab.mlflow(f"runs/get?run_id={run}")
+    assert recorded["run"]["info"]["status"] == "FINISHED"
+    lab.assert_no_secret(json.dumps(recorded))
+    assert json.loads(lab.cineloop("promote", trained["model"], f"--data={DATA}", "--json").stdout)["promoted"]

@@ -17,7 +17,6 @@ import cineloop
 from cineloop.cluster.servers import end_processes, serving
 from cineloop.cluster.session import connect
 from cineloop.cluster.study import Study, dashboard
-from cineloop.cluster.tune import Slots, run_trials
 from cineloop.errors import InputError
 from cineloop.inference.chambers import ChambersModel, ChambersSpec
 from cineloop.networks.unet import UNETS
@@ -84,33 +83,6 @@ def children_of(run_id):
         return client.search_runs([experiment_id(client)], f"tags.mlflow.parentRunId = '{run_id}'")
 
 
-def test_trials_that_raise_die_or_are_stopped_do_not_end_the_search():
-    def work(ticket, report):
-        import os
-
-        if ticket == "dies":
-            os._exit(1)
-        for step in range(3):
-            report({"value": 1 / (ticket != "raises")}, step)
-        return os.getpid()
-
-    heard = {}
-
-    def goes_on(ticket, metrics, step):
-        heard[ticket] = step
-        return ticket != "weak"
-
-    tickets = ["raises", "weak", "first", "second", "dies", "last"]
-    trials = SimpleNamespace(
-        tickets=lambda: iter(tickets), goes_on=goes_on, finished=heard.__setitem__, failed=heard.__setitem__
-    )
-    run_trials(work, trials, Slots(1, cpus=1))
-    assert "ZeroDivisionError" in heard["raises"]
-    assert "died" in heard["dies"]
-    assert heard["weak"] == 0
-    assert heard["first"] == heard["second"] != heard["last"] > 2
-
-
 def test_view_thresholds_go_into_a_new_version_that_is_linked_to_its_sweep(thresholds):
     swept, earlier = thresholds
     decision = load_model(swept.model).spec.decision
@@ -122,7 +94,7 @@ def test_view_thresholds_go_into_a_new_version_that_is_linked_to_its_sweep(thres
     assert len(children_of(swept.run_id)) == 3
 
 
-def test_view_thresholds_survive_an_interrupt_and_ignore_test_labels(datasets, thresholds, monkeypatch):
+def test_view_thresholds_survive_an_interrupt_agree_on_tune_and_ignore_test_labels(datasets, thresholds, monkeypatch):
     first, model = thresholds
     record = Batches._record
 
@@ -138,6 +110,7 @@ def test_view_thresholds_survive_an_interrupt_and_ignore_test_labels(datasets, t
     run_id = stopped.value.__notes__[0].split()[-1]
     with pytest.raises(InputError, match="another trials"):
         cineloop.sweep("view-thresholds", resume=run_id, **flags | {"trials": 5})
+    monkeypatch.setattr("cineloop.sweeps.thresholds.cluster_is_configured", lambda: True)  # the rest go to Tune
     twin = cineloop.sweep("view-thresholds", resume=run_id, **flags)
     assert (twin.best, twin.metrics) == (first.best, first.metrics)
     assert sorted(trial.notes["candidate"] for trial in trials_of("view-thresholds", twin)) == list(range(600))

@@ -8,6 +8,7 @@ import textwrap
 import pytest
 
 import cineloop
+from cineloop.errors import InputError
 from cineloop.tracking.store import tracking
 from tests.builders import build_dataset
 from tests.untrained import untrained
@@ -54,3 +55,10 @@ def test_the_path_of_a_model_folder_stays_out_of_mlflow_and_the_model(cineloop_h
     kept = [cineloop_home / "mlflow.db", *filter(os.path.isfile, (cineloop_home / "artifacts").rglob("*"))]
     assert {"config.yaml", "model.json", "model_card.md"} <= {path.name for path in kept}
     assert [path.name for path in kept if b"Jones" in path.read_bytes()] == []
+
+
+def test_a_home_that_sqlite_would_misread_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("CINELOOP_HOME", str(tmp_path / "h?me"))
+    with pytest.raises(InputError, match="without"):
+        cineloop.models()
+    assert [path.name for path in tmp_path.iterdir()] == ["h?me"]

@@ -40,10 +40,11 @@ def test_processes_and_chunks_change_nothing_and_a_bad_file_stops_nothing(model,
     (scans / "study/2.png").write_bytes((scans / "study/2.png").read_bytes()[:500])
     plain = rows(cineloop.predict(model, scans, out=tmp_path / "out"))
     monkeypatch.setattr(prediction, "FILES_A_CHUNK", 1)
-    monkeypatch.setattr(prediction, "SECONDS_WORTH_SHARING", 0)
+    monkeypatch.setattr(prediction, "SECONDS_TO_START_HELPERS", 0)
+    monkeypatch.setattr("cineloop.cluster.mapping.TRIAL_SECONDS", 0)
     monkeypatch.setattr(prediction, "map_on_cores", in_a_helper)
     shared = rows(cineloop.predict(model, scans, out=tmp_path / "out"))
-    assert sent == [["study/2.png"], ["study/3.png"], ["study/4.png"]]
+    assert sent == [[f"study/{index}.png"] for index in range(1, 5)]
     assert shared["status"].to_list() == ["ok", "ok", "skipped", "ok", "ok"]
     assert (shared["p_PLAX"] - plain["p_PLAX"]).abs().max() < 1e-5 < plain["p_PLAX"].std()
 

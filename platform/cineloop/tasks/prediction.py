@@ -1,26 +1,28 @@
 """Raw files to a model's outputs. One bad file never stops the rest."""
 
 import copy
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 import torch
 
+from cineloop.cluster.mapping import map_here_at_first, map_on_ray
 from cineloop.cores import map_on_cores
 from cineloop.dataset.storage import S3, Store
 from cineloop.errors import InputError
 from cineloop.inference.model import Model
 from cineloop.sources.scan import Reason, Scan, Skipped, open_scan
 from cineloop.tasks import task
+from cineloop.tasks.readiness import Needs, require
 
 OK, SKIPPED, NON_DIAGNOSTIC = "ok", "skipped", "non-diagnostic"
 FILES_A_CHUNK, BYTES_A_CHUNK = 64, 16 * 2**20
-SECONDS_WORTH_SHARING = 4
+SECONDS_TO_START_HELPERS, SECONDS_TO_START_RAY = 3, 10
 MOST_PROCESSES = 8  # each holds PyTorch, the model and a clip
 
 
@@ -47,6 +49,9 @@ class Inferred:
 
     output: Any
     tags: tuple[str | None, str | None]
+
+
+Outcomes = dict[str, Inferred | str]  # by file: its output, or why there is none
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,7 @@ def in_chunks(scans: pl.DataFrame) -> Iterator[list[str]]:
 
 
 class Predictor:
-    """The same in this process, in another and in a Ray actor. It gives each file's output, or why there is none."""
+    """The same in this process, in another and on Ray."""
 
     def __init__(self, model: Model, folder: Folder) -> None:
         self.model, self.folder = model.ready(), folder
@@ -99,7 +104,7 @@ class Predictor:
         """Wherever it is sent, it goes onto that machine's best device."""
         return Predictor, (copy.deepcopy(self.model).cpu(), self.folder)
 
-    def __call__(self, files: Sequence[str]) -> dict[str, Inferred | str]:
+    def __call__(self, files: Sequence[str]) -> Outcomes:
         if not self.folder.root.startswith(S3) and not Path(self.folder.root).is_dir():
             raise InputError(f"A worker cannot see {self.folder.root}. Use a folder that every node has, or s3://.")
         with ExitStack() as copies:
@@ -128,18 +133,25 @@ class Predictor:
         ]
 
 
-def predict_on_cores(predictor: Predictor, chunks: Sequence[list[str]]) -> Iterator[dict[str, Inferred | str]]:
-    """Here alone while the work is small. Once enough is left to repay their start, other processes join in."""
-    threads, began = torch.get_num_threads(), 0.0
-    for done, chunk in enumerate(chunks):
-        if done == 1:  # the first chunk's time is partly imports
-            began = time.monotonic()
-        elif done > 1 and (time.monotonic() - began) / (done - 1) * (len(chunks) - done) > SECONDS_WORTH_SHARING:
-            processes = min(threads, MOST_PROCESSES, len(chunks) - done)
-            torch.set_num_threads(threads - processes + 1)
-            try:
-                yield from map_on_cores(predictor, chunks[done:], processes)
-            finally:
-                torch.set_num_threads(threads)
-            return
-        yield predictor(chunk)
+def predict_chunks(predictor: Predictor, chunks: Sequence[list[str]], ray: bool) -> Iterator[Outcomes]:
+    """In any order."""
+    if ray:
+        return map_here_at_first(predictor, chunks, partial(_on_ray, predictor.folder), SECONDS_TO_START_RAY)
+    return map_here_at_first(predictor, chunks, _on_cores, SECONDS_TO_START_HELPERS)
+
+
+def _on_cores(predictor: Callable[[list[str]], Outcomes], chunks: Sequence[list[str]]) -> Iterator[Outcomes]:
+    threads = torch.get_num_threads()
+    processes = min(threads, MOST_PROCESSES, len(chunks))
+    torch.set_num_threads(threads - processes + 1)  # each helper has one
+    try:
+        yield from map_on_cores(predictor, chunks, processes)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _on_ray(
+    folder: Folder, predictor: Callable[[list[str]], Outcomes], chunks: Sequence[list[str]]
+) -> Iterator[Outcomes]:
+    require(Needs(reads=[folder.root]))
+    return map_on_ray(predictor, chunks, use_gpus=True)

@@ -8,11 +8,11 @@ from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from filelock import FileLock
 
-from cineloop.errors import CineloopError, without_secrets
+from cineloop.errors import CineloopError, InputError, without_secrets
 from cineloop.home import home
 from cineloop.tracking.clerk import delegated
 
@@ -112,7 +112,9 @@ def _embedded_uri() -> str:
 def _client(uri: str) -> "MlflowClient":
     with FileLock(home("locks") / "mlflow.lock"):  # two processes that create a SQLite store at once break it for good
         if uri == _embedded_uri() and not _embedded_file().exists():
-            # So does a kill halfway through, so the store gets its name once it is whole.
+            if "?" in uri or unquote(uri) != uri:  # SQLite would open another file
+                raise InputError(f"MLflow cannot keep its store in {home()}. Choose a CINELOOP_HOME without ? or %.")
+            # A kill halfway through would break it too, so it gets its name once it is whole.
             with TemporaryDirectory(dir=home(), prefix="new-store-") as folder:
                 _opened(f"sqlite:///{folder}/mlflow.db")
                 Path(folder, "mlflow.db").replace(_embedded_file())

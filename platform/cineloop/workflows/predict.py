@@ -26,7 +26,7 @@ from cineloop.tasks.prediction import (
     Predictions,
     Predictor,
     in_chunks,
-    predict_on_cores,
+    predict_chunks,
 )
 from cineloop.workflows.result import Result
 
@@ -61,7 +61,7 @@ def predict(
         out: The folder or s3:// prefix for predictions.csv and the report. An earlier run's are replaced.
         labels: A sheet that gives the files' patients, studies or maneuvers, where their tags do not.
         mirror: Exchange left and right, for a lab that shows the right heart on the picture's right.
-        ray: Share the files among a Ray cluster's GPUs or cores. It repays its start on minutes of work.
+        ray: Share the files among a Ray cluster's GPUs or cores. Seconds of work are done without it.
     """
     store = Store(absolute(out))
     outputs = Outputs(store)
@@ -123,19 +123,10 @@ def _infer(
     model: Model, folder: Folder, chunks: list[list[str]], ray: bool
 ) -> tuple[dict[str, Inferred], pl.DataFrame]:
     """The outputs by file, in order of name, and a table of the other files' reasons."""
-    predictor = Predictor(model, folder)
-    if ray and chunks:
-        from cineloop.cluster.predict import map_on_ray
-        from cineloop.tasks.readiness import Needs, require
-
-        require(Needs(reads=[folder.root]))
-        results = map_on_ray(predictor, chunks)
-    else:
-        results = predict_on_cores(predictor, chunks)
     outcomes: dict[str, Inferred | str] = dict.fromkeys((file for chunk in chunks for file in chunk), "")
     with progress("Predicting", len(outcomes)) as show:
         done = 0
-        for result in results:
+        for result in predict_chunks(Predictor(model, folder), chunks, ray):
             outcomes |= result
             show(done := done + len(result))
     reasons = [(file, outcome) for file, outcome in outcomes.items() if isinstance(outcome, str)]
