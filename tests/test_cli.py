@@ -89,6 +89,7 @@ def test_bad_input_is_a_message_and_status_2(run, places, words, message):
 
 def test_help_is_a_command_too(run):
     assert run("help") == run("--help")
+    assert "--by NAME [NAME ...]" in run("help", "evaluate")[1]
     assert run("help", "rollback") == run("rollback", "--help")
 
 

@@ -133,7 +133,7 @@ def _shown(parameter: inspect.Parameter, kind: Any) -> inspect.Parameter:
         )
     is_text = set(get_args(kind) or [kind]) <= {str, Path, NoneType}
     looks = tyro.conf.arg(
-        metavar=parameter.name.upper() if is_text else None,
+        metavar="NAME [NAME ...]" if kind == Sequence[str] else parameter.name.upper() if is_text else None,
         help_behavior_hint="" if parameter.default in (None, "", ()) else None,
     )
     return parameter.replace(annotation=Annotated[kind, looks])

@@ -36,6 +36,12 @@ def test_all_right_or_all_wrong_gets_the_exact_interval_of_its_patients():
         assert (estimate.low, estimate.high) == pytest.approx(binomtest(right, patients).proportion_ci())
 
 
+def test_a_high_recall_of_ten_patients_is_covered_as_often_as_claimed():
+    tens = [classification_scores(np.arange(10), np.zeros(10, int), np.arange(10) < right, "a") for right in range(11)]
+    covers = [(found := each.estimates()["recall/a"]).low <= 0.9 <= found.high for each in tens]
+    assert binom.pmf(range(11), 10, 0.9) @ covers >= 0.95
+
+
 def test_resampling_in_parts_changes_no_interval(monkeypatch):
     rows = np.arange(30), np.arange(30) % 2, np.arange(30) % 5 > 0, "ab"
     whole = classification_scores(*rows).estimates()

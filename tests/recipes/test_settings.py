@@ -1,4 +1,5 @@
 import pytest
+import yaml
 
 from cineloop.errors import InputError
 from cineloop.recipes.catalog import RECIPES, settings_for
@@ -7,7 +8,7 @@ from cineloop.recipes.catalog import RECIPES, settings_for
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_logged_config_reads_back(recipe, tmp_path):
     changed = settings_for(recipe, changes={"seed": 3, "learning_rate": 1e-5})
-    (tmp_path / "config.yaml").write_text(changed.to_yaml())
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(changed.model_dump(mode="json")))
     assert settings_for(recipe, tmp_path / "config.yaml") == changed
 
 

@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 
 from cineloop.analysis.metrics import classification_scores
+from cineloop.analysis.shunt_scores import GradedStudy, score_given
 from cineloop.labels import Split
 from cineloop.tasks.constant import constant_scores
 from cineloop.tasks.evaluation import Evaluation, evaluate_model
@@ -24,6 +25,13 @@ def test_one_answer_for_all_meets_one_label_and_its_super_class(labels, present,
     scores = classification_scores(np.arange(12), np.arange(12) % present, np.ones(12, bool), labels)
     constant = constant_scores(Evaluation(pl.DataFrame(), "images", lambda rows: scores, None), None)
     assert constant.values() == {"balanced_accuracy": pytest.approx(expected)}
+
+
+def test_one_grade_for_all_is_the_commonest():
+    studies = [GradedStudy(None, grade, f"p{place}") for place, grade in enumerate([0, 3, 3, 3, 1])]
+    scores = score_given(studies, np.zeros(5, int)).scores
+    constant = constant_scores(Evaluation(pl.DataFrame(), "videos", lambda rows: scores, None), None)
+    assert constant.values() == {"grade_accuracy": pytest.approx(3 / 5)}
 
 
 @pytest.mark.parametrize(("views", "expected"), [(("A2C",), 1), (("A2C", "A4C"), 2 / 3)])

@@ -8,6 +8,7 @@ import torch
 
 import cineloop
 from cineloop.cluster.servers import LOOPBACK, Server, serving
+from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
 from cineloop.inference.model import Seen, short_hashes
 from cineloop.report.markdown import as_text
@@ -112,6 +113,15 @@ def test_a_phantoms_model_is_promoted_only_under_a_demo_name(data, good):
     good.origin = good.origin.model_copy(update={"synthetic": True})
     promoted = [cineloop.promote(registered(good, name), data=data).promoted for name in ("demo-view", "my-demo-view")]
     assert promoted == [True, False]
+
+
+def test_a_phantom_is_no_evidence_and_a_first_champion_has_no_way_back(data, good, monkeypatch):
+    monkeypatch.setattr(Dataset, "synthetic", True)
+    forced = cineloop.promote(registered(good, "drawn"), data=data, force=True, reason="A trial")
+    assert forced.reasons == ["The dataset is a phantom, which says nothing about real patients."]
+    assert "is the champion, by force" in forced.summary()
+    with pytest.raises(InputError, match="no earlier champion"):
+        cineloop.rollback("drawn")
 
 
 def test_other_patients_can_decide_and_unlabelled_ones_cannot(good, tmp_path):

@@ -11,6 +11,7 @@ import cineloop
 from cineloop.analysis.pooling import Decision
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
+from cineloop.inference.model import Seen, short_hashes
 from cineloop.labels import Split
 from cineloop.tasks.evaluation import evaluate_model, patients_seen
 from cineloop.tasks.loading import load_model
@@ -152,12 +153,16 @@ def test_a_pretrained_encoder_travels_inside_the_model(dataset, tmp_path, family
     assert "accuracy" in cineloop.evaluate(folder, data=dataset.location).metrics
 
 
-def test_what_cannot_train_is_refused_before_training(dataset, model, tmp_path):
+def test_what_cannot_train_is_refused_before_training(dataset, model, view_model, tmp_path):
     apical = build_dataset(tmp_path, 15, diagnoses=GRADES, seed=4)
     with pytest.raises(InputError, match="PLAX or PSAX"):
         fit("diagnosis", apical)
     with pytest.raises(InputError, match="needs a view model"):
         fit("diagnosis", dataset, view_model=model)
+    (unfair := load_model(view_model)).seen = Seen(short_hashes(dataset.stills().filter(split="val")["pixel_hash"][:1]))
+    for setting in ("view_model", "start_from"):
+        with pytest.raises(InputError, match="trained on 1 of this run's validation patients"):
+            fit("diagnosis", dataset, **{setting: saved(unfair, tmp_path / "unfair")})
     with pytest.raises(InputError, match="--method attention"):
         fit("diagnosis-paper", dataset, pooling="attention")
     with pytest.raises(InputError, match="Raise --labeled-studies"):

@@ -49,5 +49,7 @@ def overlap_scores(patient: np.ndarray, measures: dict[str, np.ndarray], structu
 
 def _edge(mask: np.ndarray) -> np.ndarray:
     """(points, 2) rows and columns of the pixels that touch the outside."""
-    inside = cv2.erode(mask.astype(np.uint8), _NEIGHBOURS, borderType=cv2.BORDER_CONSTANT, borderValue=(0,))
-    return np.argwhere(mask > inside)
+    left, top, width, height = cv2.boundingRect(pixels := mask.astype(np.uint8))
+    box = pixels[top : top + height, left : left + width]
+    inside = cv2.erode(box, _NEIGHBOURS, borderType=cv2.BORDER_CONSTANT, borderValue=(0,))
+    return cv2.findNonZero(box - inside).reshape(-1, 2)[:, ::-1] + np.array([top, left])

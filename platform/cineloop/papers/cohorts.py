@@ -6,8 +6,8 @@ import polars as pl
 from cineloop.dataset.reader import DEV_SIZE, FOLD
 from cineloop.labels import Split
 from cineloop.papers.experiment import Described, Gallery
-from cineloop.report.findings import Table
 from cineloop.report.page import picture_uri
+from cineloop.report.table import Table
 from cineloop.tasks.selection import Selection
 
 EXAMPLES, FRAMES_OF_EACH, PICTURE_WIDTH = 3, 3, 170

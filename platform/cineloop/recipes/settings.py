@@ -3,7 +3,6 @@
 from dataclasses import fields
 from typing import Any, ClassVar, Self, TypeVar
 
-import yaml
 from pydantic import BaseModel, Field, ValidationError
 
 from cineloop.dataset.reader import DEV_SIZE, FOLD
@@ -48,9 +47,6 @@ class Settings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
     def schedule(self) -> Schedule:
         return Schedule(**{field.name: planned(getattr(self, field.name)) for field in fields(Schedule)})
-
-    def to_yaml(self) -> str:
-        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False)
 
     def _explained(self, problem: Any, source: str) -> str:
         name = str(problem["loc"][0]) if problem["loc"] else "settings"
