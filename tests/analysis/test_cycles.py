@@ -17,6 +17,13 @@ def test_the_beat_is_found_under_a_larger_breath(beat):
     assert beat_length(pictures + rng.normal(size=pictures.shape)) == pytest.approx(beat, rel=0.06)
 
 
+def test_one_beat_is_found_where_four_repeat_better():
+    rng = np.random.default_rng(0)
+    time = np.arange(16 * 30)
+    every_beat, every_fourth = rng.normal(size=(30, 12, 12)), rng.normal(size=(120, 12, 12))
+    assert beat_length(every_beat[time % 30] + 1.5 * every_fourth[time % 120]) == 30
+
+
 @pytest.mark.parametrize("frames", [1, 5, 100])
 def test_a_frozen_picture_has_no_beat(frames):
     assert beat_length(np.ones((frames, 8, 8), np.uint8)) is None

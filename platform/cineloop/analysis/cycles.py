@@ -5,6 +5,7 @@ import scipy  # which loads a part only once it is used
 
 LONGEST_BEAT = 240  # frames: 40 beats a minute at 160 frames a second
 MOVEMENT_FRAMES = 4
+LEAST_REPEAT = 0.2  # of the strongest: in an uneven rhythm, a run of beats can repeat far better than one beat does
 LEAST_SWING = 0.04  # share of the LV's area that a beat must move
 
 
@@ -20,7 +21,7 @@ def beat_length(pictures: np.ndarray) -> int | None:
         return None
     peaks, found = scipy.signal.find_peaks(scipy.ndimage.gaussian_filter1d(alike, 1), height=0, prominence=0)
     strength = np.minimum(found["peak_heights"], found["prominences"])
-    return lags[peaks[strength >= 0.4 * strength.max()][0]] if len(peaks) else None
+    return lags[peaks[strength >= LEAST_REPEAT * strength.max()][0]] if len(peaks) else None
 
 
 def end_diastoles(lv_area: np.ndarray, beat: int) -> np.ndarray:
