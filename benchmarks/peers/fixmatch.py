@@ -30,7 +30,7 @@ class Settings:
     steps: int = 1_500 if ON_A_GPU else 400
     labelled: int = 16
     unlabelled: int = 48 if ON_A_GPU else 16
-    learning_rate: float = 1e-3
+    learning_rate: float = 3e-3
     imagenet: bool = True
 
 

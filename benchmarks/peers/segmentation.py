@@ -30,8 +30,8 @@ KEYS = ("file", "mask")
 
 @dataclass(frozen=True)
 class Settings:
-    side: int = 224 if ON_A_GPU else 128
-    steps: int = 2_000 if ON_A_GPU else 1_200
+    side: int = 224 if ON_A_GPU else 96
+    steps: int = 2_000
     batch: int = 16 if ON_A_GPU else 8
     learning_rate: float = 1e-2
     widths: tuple[int, ...] = (16, 32, 64, 96, 128)
