@@ -18,7 +18,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import psutil
 import tyro
@@ -27,6 +26,7 @@ from PIL import Image
 import cineloop.cluster  # noqa: F401  (keeps Ray on loopback, so it comes before Ray)
 from benchmarks.drawn_sources import make_tmed2
 from benchmarks.timing import in_turns, print_table, ratios, seconds, spread
+from cineloop.sources.formats.picture import decode_still
 
 INGEST = "`cineloop ingest`, the whole command"
 SAMPLE, RAY_SAMPLE = 12_000, 6_000
@@ -64,7 +64,7 @@ def main(share: float = 0.1, repeats: int = 3, folder: Path | None = None, cold:
         rates = in_turns(
             {
                 INGEST: rate(ingest, paths),
-                "The limit: OpenCV decoding on every core": rate(decode_on_every_core, sample),
+                "The limit: decoding alone, on every core": rate(decode_on_every_core, sample),
                 "A one-process Pillow loop": rate(lambda files: seconds(lambda: pillow_loop(files)), sample),
                 "`ray.data.read_images`": rate(read_images, sample[:RAY_SAMPLE]),
             },
@@ -100,7 +100,7 @@ def pillow_loop(paths: Sequence[str]) -> None:
 
 def decode(path: str) -> None:
     with Path(path).open("rb", buffering=0) as file:
-        cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_GRAYSCALE)
+        decode_still(file.read())
 
 
 def decode_on_every_core(paths: Sequence[str]) -> float:

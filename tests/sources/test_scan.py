@@ -17,8 +17,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from cineloop.sources.formats.picture import decode_still
 from cineloop.sources.scan import Reason, Skipped, open_scan, scan_from_array
-from cineloop.sources.stills import to_still
+from cineloop.sources.stills import as_png, to_still
 from tests.sources import screens
 
 CLIP = np.stack([screens.resized(screens.heart(seed)[0], 0.25) for seed in range(4)])
@@ -241,3 +242,13 @@ def test_a_picture_needs_no_other_decoder(tmp_path):
     code = "import sys; from cineloop.sources.scan import open_scan; open_scan(sys.argv[1]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code, tmp_path / "a.png"], text=True).split()
     assert not {"pydicom", "av", "nibabel"} & set(loaded)
+
+
+@pytest.mark.parametrize("shades", [4, 256], ids=["one chunk", "several chunks"])
+def test_a_prepared_still_is_read_exactly_and_damage_is_noticed(shades):
+    pixels = np.random.default_rng(0).integers(0, shades, (112, 112), np.uint8)
+    content = bytearray(as_png(pixels))
+    assert (content.count(b"IDAT") > 1) == (shades == 256)
+    np.testing.assert_array_equal(decode_still(bytes(content)), pixels)
+    content[len(content) // 3] ^= 1
+    assert decode_still(bytes(content)) is None

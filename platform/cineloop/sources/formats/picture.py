@@ -7,6 +7,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from isal import isal_zlib
 from PIL import Image, ImageOps
 
 from cineloop.sources.formats.recording import Recording, to_bytes
@@ -16,13 +17,30 @@ from cineloop.sources.stills import STILL_SIZE
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF")
 _STILL_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">IIBB", STILL_SIZE, STILL_SIZE, 8, 0)
 _PNG_END = b"IEND\xaeB`\x82"
+_ROWS_BYTES = STILL_SIZE * (STILL_SIZE + 1)  # each row starts with its filter
+_STORED_START = b"IDAT\x78\x01" + struct.pack("<BHH", 1, _ROWS_BYTES, _ROWS_BYTES ^ 0xFFFF)  # one raw deflate block
 
 
 def decode_still(content: bytes) -> np.ndarray | None:
     """The pixels of a whole 112 x 112 grey PNG, by the shortest way; None for anything else."""
     if content.startswith(_STILL_START) and content.endswith(_PNG_END) and b"acTL" not in content[:256]:
-        return cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_GRAYSCALE)
+        return cv2.imdecode(np.frombuffer(_inflated(content), np.uint8), cv2.IMREAD_GRAYSCALE)
     return None
+
+
+def _inflated(png: bytes) -> bytes:
+    """The same still, uncompressed. ISA-L and then OpenCV take a quarter less time than OpenCV with its own zlib."""
+    start = png.find(b"IDAT")
+    try:
+        rows = isal_zlib.decompress(png[start + 4 : -16])
+    except isal_zlib.error:  # damaged, or in several chunks
+        return png
+    if len(rows) != _ROWS_BYTES:
+        return png
+    chunk = b"".join((_STORED_START, rows, isal_zlib.adler32(rows).to_bytes(4)))
+    return b"".join(
+        (png[: start - 4], (len(chunk) - 4).to_bytes(4), chunk, isal_zlib.crc32(chunk).to_bytes(4), png[-12:])
+    )
 
 
 def read(path: Path) -> Recording:
