@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -57,7 +59,8 @@ def test_a_batch_of_candidates_equals_each_alone_on_each_study_alone(seed, pooli
     together = study_probabilities(evidence, Decision(pooling=pooling), tau1, tau2)
     for candidate, study in np.ndindex(3, 6):
         decision = Decision(pooling=pooling, tau1=tau1[candidate], tau2=tau2[candidate])
-        alone = study_probabilities(evidence.of_studies(np.arange(6) == study), decision)
+        rows = {name: value[evidence.study == study] for name, value in vars(evidence).items() if name != "valve_views"}
+        alone = study_probabilities(replace(evidence, **rows | {"study": 0 * rows["study"]}), decision)
         np.testing.assert_allclose(together[candidate, study], alone[0])
 
 

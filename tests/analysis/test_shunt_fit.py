@@ -6,7 +6,7 @@ from sklearn.metrics import confusion_matrix, precision_score, recall_score
 
 from cineloop.analysis.shunt import Grader
 from cineloop.analysis.shunt_fit import cross_validated_baseline, fit_grader
-from cineloop.analysis.shunt_scores import GradedStudy, given_grades, score_grades
+from cineloop.analysis.shunt_scores import GradedStudy, given_grades, score_given
 from cineloop.report.page import write_page
 from tests.bubble_studies import planted
 
@@ -60,7 +60,7 @@ def test_scores_match_scikit_learn_and_count_the_non_diagnostic_as_wrong(tmp_pat
     truth, said = rng.integers(0, 4, (2, 30))
     studies = cohort(truth, np.take(BUBBLES, said), [30] * 30)
     studies[0], said[0] = GradedStudy(planted(filling=0), truth[0], "p0", "rest"), 4
-    graded = score_grades(studies, Grader())
+    graded = score_given(studies, given_grades(studies, Grader()))
     values = graded.scores.values()
     for group, suffix, rows in (
         ("all", "", np.s_[:]),

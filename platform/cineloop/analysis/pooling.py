@@ -1,6 +1,6 @@
 """From what the networks say of each image to one diagnosis a study: equations 2 and 3 of TMED-2, and attention."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -48,17 +48,6 @@ class Evidence:
     @property
     def image_counts(self) -> np.ndarray:
         return np.bincount(self.study)
-
-    def of_studies(self, chosen: np.ndarray) -> "Evidence":
-        """The studies where (studies,) bool `chosen` is true, numbered afresh in the same order."""
-        rows = chosen[self.study]
-        return replace(
-            self,
-            study=(np.cumsum(chosen) - 1)[self.study[rows]],
-            view_logits=self.view_logits[rows],
-            diagnosis_logits=self.diagnosis_logits[rows],
-            attention=self.attention[rows],
-        )
 
     def relevance_and_entropy(self, decision: Decision) -> tuple[np.ndarray, np.ndarray]:
         """Each image's P(PLAX) + P(PSAX), and the entropy of its view in nats."""

@@ -40,10 +40,6 @@ def given_grades(studies: Sequence[GradedStudy], grader: Grader) -> np.ndarray:
     return np.array([NO_GRADE if grade is None else grade for grade in grades], int)
 
 
-def score_grades(studies: Sequence[GradedStudy], grader: Grader) -> GradeScores:
-    return score_given(studies, given_grades(studies, grader))
-
-
 def score_given(studies: Sequence[GradedStudy], given: np.ndarray) -> GradeScores:
     """Every study counts: a non-diagnostic one is wrong."""
     tallies = np.zeros((len(studies), len(GROUPS), len(Grade), NO_GRADE + 1))

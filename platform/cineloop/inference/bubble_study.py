@@ -64,11 +64,6 @@ def grade_video(
     return BubbleStudy(frames, track, measurement, grader, grade_study(measurement, grader))
 
 
-def measure_video(frames: Iterable[np.ndarray], segmenter: Segmenter, *, every_frame: bool = False) -> Measurement:
-    """`frames` are (height, width) uint8. With `every_frame`, all are segmented, as the paper does."""
-    return grade_video(frames, segmenter, Grader(), every_frame=every_frame).measurement
-
-
 def follow_chambers(frames: Sequence[np.ndarray], segmenter: Segmenter, *, every_frame: bool = False) -> ChamberTrack:
     """Walls move smoothly, so about ten masks a beat follow them; only bubbles need every frame."""
     thumbnails = _shrink(frames, THUMBNAIL_SIDE)
