@@ -23,6 +23,7 @@ def test_flags_override_the_file_and_the_file_the_recipe(tmp_path):
     [
         ("stepz: 3", "stepz is not a setting.*Did you mean steps"),
         ("steps: 0", "steps is 0"),
+        ("batch_size: 1000000", "batch_size is 1000000.*16384"),
         ("- 1", "must hold lines"),
         ("a: [", "YAML"),
     ],

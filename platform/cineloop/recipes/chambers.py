@@ -7,7 +7,7 @@ from pydantic import Field
 
 from cineloop.analysis.shunt import Method
 from cineloop.networks.unet import UNetName
-from cineloop.recipes.settings import CHOSEN, Settings
+from cineloop.recipes.settings import CHOSEN, MOST_IMAGES, Settings
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,10 @@ class ChambersSettings(Settings, frozen=True):
     )
     cross_entropy_weight: float = Field(1.0, ge=0, description="Beside the Dice loss.")
     unlabeled_batch_size: int | None = Field(
-        None, ge=0, description=f"Frames without a mask in a step, over all workers. 0 uses none. {CHOSEN}"
+        None,
+        ge=0,
+        le=MOST_IMAGES,
+        description=f"Frames without a mask in a step, over all workers. 0 uses none. {CHOSEN}",
     )
     unlabeled_weight: float = Field(1.0, ge=0, description="λ, the weight of their loss.")
     steady: bool = Field(True, description="Smooth masks through time, and keep each structure's largest piece.")

@@ -10,6 +10,7 @@ from cineloop.errors import InputError, likely_meant
 from cineloop.training.schedule import Decay, Optimizer, Schedule
 
 T = TypeVar("T")
+MOST_IMAGES = 16_384  # of one kind in a step
 CHOSEN = "By default chosen from the data and the device."
 
 
@@ -25,7 +26,9 @@ class Settings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
         None, ge=1, description="Keep the labels of this many training studies. The rest join the pool."
     )
     steps: int | None = Field(None, ge=1, description=f"Updates to make. {CHOSEN}")
-    batch_size: int | None = Field(None, ge=1, description=f"Labelled images a step, over all workers. {CHOSEN}")
+    batch_size: int | None = Field(
+        None, ge=1, le=MOST_IMAGES, description=f"Labelled images a step, over all workers. {CHOSEN}"
+    )
     optimizer: Optimizer = Field("adamw", description="sgd has Nesterov momentum 0.9.")
     learning_rate: float = Field(3e-3, gt=0, description="At its peak.")
     weight_decay: float = Field(0.1, ge=0, description="Not on norms or biases.")

@@ -33,8 +33,10 @@ class DiagnosisSettings(PseudoLabelSettings, ClassifierSettings, frozen=True):
         description="Which images learn their study's diagnosis one by one: the likely PLAX and PSAX, those with a "
         "view label (all of a study that has none), or all.",
     )
-    studies_per_step: int | None = Field(None, ge=1, description=f"For attention, over all workers. {CHOSEN}")
-    bag_size: int | None = Field(None, ge=1, description=f"Images that attention sees of a study in a step. {CHOSEN}")
+    studies_per_step: int | None = Field(None, ge=1, le=1_024, description=f"For attention, over all workers. {CHOSEN}")
+    bag_size: int | None = Field(
+        None, ge=1, le=1_024, description=f"Images that attention sees of a study in a step. {CHOSEN}"
+    )
     guidance_weight: float = Field(1.0, ge=0, description="How hard attention is pulled toward the relevant views.")
     pooling: Pooling | None = Field(
         None,

@@ -6,7 +6,7 @@ from pydantic import Field, PositiveFloat
 
 from cineloop.labels import View
 from cineloop.networks.shapes import ShapeName
-from cineloop.recipes.settings import CHOSEN, Settings
+from cineloop.recipes.settings import CHOSEN, MOST_IMAGES, Settings
 
 AugmentationName = Literal["none", "flip", "shift", "strong", "narrowed", "randaugment"]
 
@@ -22,7 +22,9 @@ class ClassifierSettings(Settings, frozen=True):
 
 
 class PseudoLabelSettings(Settings, frozen=True):
-    unlabeled_batch_size: int | None = Field(None, ge=1, description=f"Pool images a step, over all workers. {CHOSEN}")
+    unlabeled_batch_size: int | None = Field(
+        None, ge=1, le=MOST_IMAGES, description=f"Pool images a step, over all workers. {CHOSEN}"
+    )
     threshold: float = Field(0.9, ge=0, le=1, description="The confidence at which a guess becomes a label.")
     unlabeled_weight: float = Field(1.0, ge=0, description="λ, the weight of the unlabelled loss.")
     weak_augmentation: AugmentationName = Field("shift", description="Of the view that is guessed from.")
