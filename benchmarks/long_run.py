@@ -11,7 +11,7 @@ from benchmarks.camus import ingest_camus, run_cineloop
 from benchmarks.race import RACES
 from benchmarks.timing import print_table
 from cineloop.tasks.checkpoints import Checkpoints
-from cineloop.tasks.job import run_store
+from cineloop.tasks.description import run_store
 
 
 def seconds_in_steps(run_id: str) -> float:

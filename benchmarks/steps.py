@@ -85,23 +85,27 @@ def operations(network: torch.nn.Module, side: int, learning: int, guessing: int
     return counter.get_total_flops() / 2 * (3 * learning + guessing)
 
 
-def ours(budget: Budget) -> Contender:
-    paper, shape, worker = budget.network == "published", SHAPES[budget.network], Worker(device=DEVICE)
+def ours(budget: Budget, worker: Worker | None = None) -> Contender:
+    paper, shape, worker = budget.network == "published", SHAPES[budget.network], worker or Worker(device=DEVICE)
     network, guessing = Classifier(shape, 2), 0 if paper else budget.unlabelled
     work = operations(network, shape.input_size, budget.labelled + 2 * budget.unlabelled - guessing, guessing)
-    labelled = Labelled(torch.tensor(STILLS[: len(LABELS)], device=DEVICE), torch.tensor(LABELS, device=DEVICE))
+    labelled = Labelled(
+        torch.tensor(STILLS[: len(LABELS)], device=worker.device), torch.tensor(LABELS, device=worker.device)
+    )
     supervised = Supervised(
         network,
         worker,
         train=labelled,
         validation=labelled,
-        scheme=LabelScheme(torch.eye(2, device=DEVICE).bool(), torch.ones(2), torch.ones(2, device=DEVICE)),
+        scheme=LabelScheme(
+            torch.eye(2, device=worker.device).bool(), torch.ones(2), torch.ones(2, device=worker.device)
+        ),
         batch_size=budget.labelled,
         augment=augment.flip if paper else augment.narrowed,
     )
     method = FixMatch(
         supervised,
-        Pool(STILLS.__getitem__, len(STILLS), len(STILLS), DEVICE),
+        Pool(STILLS.__getitem__, len(STILLS), len(STILLS), worker.device),
         classes=("A2C", "A4C"),
         batch_size=budget.unlabelled,
         weak=augment.flip if paper else augment.shift,
@@ -109,10 +113,10 @@ def ours(budget: Budget) -> Contender:
         threshold=0.95,
         weight=1.0,
         teacher="same-pass" if paper else "average",
-        quotas=None if paper else torch.full((2,), 0.45, device=DEVICE),
+        quotas=None if paper else torch.full((2,), 0.45, device=worker.device),
     )
     schedule = Schedule(steps=budget.steps, optimizer="sgd" if paper else "adamw", learning_rate=1e-3)
-    return Contender(Step(method, State(network, schedule, worker), schedule), work, lambda: memory_kept(DEVICE))
+    return Contender(Step(method, State(network, schedule, worker), schedule), work, lambda: memory_kept(worker.device))
 
 
 def published(budget: Budget) -> Contender:

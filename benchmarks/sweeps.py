@@ -1,19 +1,21 @@
 """What batches and early stopping buy, each against the plain way in the same run.
 
-python benchmarks/sweeps.py thresholds
-python benchmarks/sweeps.py gamma DATASET --view-model MODEL
+python -m benchmarks.sweeps
+python -m benchmarks.sweeps gamma DATASET --view-model MODEL
 """
 
 import argparse
+import os
 import statistics
 import time
-import uuid
 from functools import partial
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
 import cineloop
+from benchmarks import timing
+from benchmarks.timing import print_table
 from cineloop.analysis.pooling import Decision, Evidence
 from cineloop.analysis.thresholds import hit_scores
 from cineloop.cluster.placement import in_this_process
@@ -71,29 +73,25 @@ def one_trial_a_candidate(hits: partial, truth: np.ndarray) -> float:
 
 
 def thresholds() -> None:
-    space, rates = view_thresholds.SPACE, []
+    space, rates, rows = view_thresholds.SPACE, [], []
     axes = [np.linspace(each.low, each.high, 100) for each in space.values()]
     grid = [dict(zip(space, point, strict=True)) for point in np.stack(np.meshgrid(*axes), -1).reshape(-1, 2)]
+    for seed in range(3):
+        evidence, truth = drawn_predictions(seed)
+        hits, run = partial(view_hits, evidence, truth, Decision()), Run.start("benchmark", {}, {})
+        started = time.perf_counter()
+        study = Study(f"benchmark {seed}", space)
+        score_candidates(study, run, spread(space, CANDIDATES), hits, partial(hit_scores, truth=truth), most=1)
+        rates.append(CANDIDATES / (time.perf_counter() - started))
+        scored = Scored(study.trials())
+        scores = hit_scores(scored.hits, truth)
+        found = (hit_scores(hits(grid), truth).max(), scores.max(), scores[scored.landscape.middle(scores)])
+        rows.append([seed, *(f"{score:.3f}" for score in found)])
+    print_table("Balanced accuracy", ["Case", "Best of a 100 x 100 grid", "Best candidate", "The one chosen"], rows)
     with connect():
-        for seed in range(3):
-            evidence, truth = drawn_predictions(seed)
-            hits, run = partial(view_hits, evidence, truth, Decision()), Run.start("benchmark", {}, {})
-            started = time.perf_counter()
-            study = Study(uuid.uuid4().hex, space)
-            score_candidates(study, run, spread(space, CANDIDATES), hits, partial(hit_scores, truth=truth), actors=1)
-            ours = CANDIDATES / (time.perf_counter() - started)
-            run.end("FINISHED")
-            rates.append(ours)
-            scored = Scored(study.trials())
-            scores = hit_scores(scored.hits, truth)
-            print(
-                f"case {seed}: {ours:.0f} candidates a second; best {scores.max():.4f}, chosen "
-                f"{scores[scored.landscape.middle(scores)]:.4f}, best of a 100 x 100 grid "
-                f"{hit_scores(hits(grid), truth).max():.4f}",
-                flush=True,
-            )
         plain = one_trial_a_candidate(hits, truth)
-    print(f"one trial a candidate: {plain:.1f} a second; batches are {statistics.median(rates) / plain:.1f} times that")
+    row = [timing.spread(rates, 0), f"{plain:.1f}", timing.spread([rate / plain for rate in rates], 0)]
+    print_table("Candidates a second", ["In batches", "A Tune trial each", "Times"], [row])
 
 
 def early_stopping(data: str, flags: dict) -> None:
@@ -123,14 +121,16 @@ def early_stopping(data: str, flags: dict) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("which", choices=["thresholds", "gamma"])
+    parser.add_argument("which", nargs="?", choices=["thresholds", "gamma"], default="thresholds")
     parser.add_argument("dataset", nargs="?")
     parser.add_argument("--view-model")
     parser.add_argument("--network", default="tiny")
     parser.add_argument("--steps", type=int, default=600)
     options = parser.parse_args()
     if options.which == "thresholds":
-        thresholds()
+        with TemporaryDirectory() as home:
+            os.environ.update(CINELOOP_HOME=home, MLFLOW_TRACKING_URI="")
+            thresholds()
     else:
         early_stopping(options.dataset, {name: getattr(options, name) for name in ("view_model", "network", "steps")})
 

@@ -77,9 +77,10 @@ def _run(words: list[str]) -> int:
 
 
 def _clerk_for(name: str, flags: list[str]) -> AbstractContextManager[None]:
-    """A command that needs both MLflow and PyTorch loads them side by side."""
-    needs_both = name in ("train", "sweep", "reproduce", "demo") or any("models:/" in flag for flag in flags)
-    return clerk() if needs_both and not {"-h", "--help"} & set(flags) else nullcontext()
+    """A command that will need MLflow loads it beside its other libraries."""
+    always = ("train", "sweep", "reproduce", "demo", "doctor", "models", "rollback")
+    is_needed = name in always or any("models:/" in flag for flag in flags)
+    return clerk() if is_needed and not {"-h", "--help"} & set(flags) else nullcontext()
 
 
 def _overview() -> str:

@@ -49,7 +49,7 @@ def test_a_full_disk_and_then_a_cut_off_checkpoint_lose_nothing(tmp_path, monkey
 
     with monkeypatch.context() as patch:
         patch.setattr(Store, "_draft", full_at_the_last_checkpoint)
-        with pytest.raises(CineloopError, match=r"No space left on device\nCheck permissions and free space"):
+        with pytest.raises(CineloopError, match=r"No space left on device.\nCheck .* free space"):
             train(run)
     older, newer = sorted((run / "main").iterdir())
     newer.write_bytes(newer.read_bytes()[:-9])

@@ -55,7 +55,7 @@ def test_flags_override_yaml_and_values_take_the_recipes_types():
         ("labeled-size", {"labeled_studies": 5}, "--sizes"),
         ("labeled-size", {"steps": 0}, "--steps is 0"),
         ("view-thresholds", {"steps": 5}, "trains nothing"),
-        ("size", {}, "The names are"),
+        ("size", {}, "Choose from labeled-size"),
         (None, {"resume": "0" * 32}, "no sweep"),
     ],
 )

@@ -27,6 +27,7 @@ from cineloop.tracking.store import experiment_id, tracking
 from tests.bubble_studies import planted
 from tests.builders import still, write_nifti, write_sheet, write_source
 from tests.commands import SCRIPTS, wait_until
+from tests.untrained import registered, untrained
 
 pytestmark = pytest.mark.slow
 
@@ -92,6 +93,16 @@ def test_view_thresholds_go_into_a_new_version_that_is_linked_to_its_sweep(thres
     with tracking() as client:
         assert find_version(client, swept.model).run_id == swept.run_id
     assert len(children_of(swept.run_id)) == 3
+
+
+def test_a_misspelt_sweep_and_the_name_of_another_kind_of_model_are_refused(datasets, thresholds):
+    with pytest.raises(InputError, match="Did you mean gamma"):
+        cineloop.sweep("gama", data=datasets[0])
+    with pytest.raises(InputError, match="its path would be logged"):
+        cineloop.sweep("gamma", data=datasets[0], vary=[f"start-from={datasets[0]},{datasets[1]}"])
+    registered(untrained(), "views")
+    with pytest.raises(InputError, match="views is a view model"):
+        cineloop.sweep("view-thresholds", data=datasets[0], model=thresholds[1], name="views")
 
 
 def test_view_thresholds_survive_an_interrupt_agree_on_tune_and_ignore_test_labels(datasets, thresholds, monkeypatch):

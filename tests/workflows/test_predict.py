@@ -7,6 +7,7 @@ from cineloop.helper import Helper
 from cineloop.inference.view import ViewModel
 from cineloop.tasks import prediction
 from tests.builders import still, write_picture
+from tests.commands import CHECKOUT
 from tests.untrained import untrained
 
 
@@ -97,3 +98,13 @@ def test_no_stale_result_is_left_beside_a_new_one(model, scans, tmp_path):
     with pytest.raises(InputError, match=r"Nothing in .* could be used\. notes.txt: not an image"):
         cineloop.predict(model, out / "notes.txt", out=out)
     assert sorted(path.name for path in out.glob("[a-z]*")) == ["notes.txt", "predictions.csv"]
+
+
+def test_the_usual_mistakes_are_named_and_make_no_folder(model, scans, tmp_path):
+    with pytest.raises(InputError, match="is a dataset"):
+        cineloop.predict(model, CHECKOUT / "tests/stored/1/dataset", out=tmp_path / "out")
+    with pytest.raises(InputError, match="is not a model"):
+        cineloop.predict(scans, model, out=tmp_path / "out")
+    with pytest.raises(InputError, match="is a file"):
+        cineloop.predict(model, scans, out=scans / "study/0.png")
+    assert not (tmp_path / "out").exists()

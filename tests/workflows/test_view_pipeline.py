@@ -125,7 +125,7 @@ def test_a_killed_run_resumes_to_the_same_weights(trained, dataset, cineloop_hom
 
 
 def test_a_name_keeps_its_kind_of_model(trained, tmp_path):
-    with pytest.raises(InputError, match="view is a view model, and this recipe trains a chambers"):
+    with pytest.raises(InputError, match="view is a view model, and this would register a chambers"):
         cineloop.train("segmentation", data=build_dataset(tmp_path, masks=True).location, name="view")
 
 

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -21,7 +22,8 @@ from cineloop.report import sweep as figures
 from cineloop.sweeps.request import Outcome, Request
 from cineloop.sweeps.space import holds, space_of
 from cineloop.sweeps.training import TrainingTrials, has_gpus, room_for
-from cineloop.tasks.job import Job, run_store
+from cineloop.tasks.description import run_store
+from cineloop.tasks.job import Job
 from cineloop.tasks.loading import pinned
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.stenosis import train as diagnosis
@@ -49,6 +51,10 @@ def plan(request: Request, selection: Selection) -> Request:
         request = request.changed(model=None, settings=request.settings | {"view_model": pinned(view_model)})
     if fixed := [name for name in request.vary if name in (*SHARED, *OF_THE_VIEW_MODEL, *AFTER_TRAINING)]:
         raise InputError(f"{fixed[0]} cannot be varied, since trials are compared with it held the same. Give it once.")
+    if any(word and Path(word.strip()).expanduser().is_dir() for word in request.vary.get("start_from", "").split(",")):
+        raise InputError(
+            "--vary start-from cannot name a folder, since its path would be logged. Use models:/ or hub names."
+        )
     space_of(request.vary, _settings(request))
     diagnosis.plan(_settings(request), selection, gpu=False)
     return request

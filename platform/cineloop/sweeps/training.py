@@ -18,7 +18,8 @@ from cineloop.console import say
 from cineloop.dataset.storage import Store
 from cineloop.errors import CineloopError, InputError
 from cineloop.sweeps.request import Request
-from cineloop.tasks.job import Job, run_store
+from cineloop.tasks.description import run_store
+from cineloop.tasks.job import Job
 from cineloop.tasks.trainer import Trainer
 from cineloop.tracking.run import Run, patiently
 from cineloop.tracking.store import TrackingError

@@ -1,24 +1,18 @@
 """A training run from its plan to its registered model. It can be taken up again from its stored description."""
 
-import os
-import re
 from dataclasses import dataclass
 from typing import Any, Self
-
-from pydantic import BaseModel
 
 from cineloop.analysis.gate import DECIDING
 from cineloop.analysis.intervals import Estimate
 from cineloop.dataset.reader import Dataset
-from cineloop.dataset.storage import Store, absolute
-from cineloop.errors import InputError
-from cineloop.home import home
 from cineloop.inference.model import Model, Origin
 from cineloop.labels import Split
 from cineloop.recipes.catalog import settings_for
 from cineloop.recipes.settings import Settings
 from cineloop.report.markdown import render_markdown
 from cineloop.tasks import task
+from cineloop.tasks.description import Description, checkpoints_root
 from cineloop.tasks.evaluation import evaluate_model
 from cineloop.tasks.readiness import Needs, require
 from cineloop.tasks.scorecard import Scorecard
@@ -27,32 +21,19 @@ from cineloop.tasks.trainer import Trainer
 from cineloop.tracking.run import Run, patiently, without_paths
 from cineloop.tracking.transfer import register
 
-DESCRIPTION = "job.json"
-
-
-def checkpoints_root() -> str:
-    return f"{absolute(os.environ.get('CINELOOP_STORAGE') or home())}/checkpoints"
-
 
 def require_for_training(dataset: str) -> None:
     require(Needs(reads=[dataset], writes=[checkpoints_root()], tracking=True))
 
 
-def run_store(run_id: str) -> Store:
-    """Where a run's description and checkpoints lie."""
-    return Store(f"{checkpoints_root()}/{run_id}")
-
-
-class Job(BaseModel, frozen=True):
-    """It names the dataset's place, so it lies beside the checkpoints and not in MLflow."""
+class Job(Description, frozen=True):
+    file = "job.json"
+    noun = "training run"
 
     recipe: str
     planned: dict[str, Any]
     name: str
     workers: int
-    dataset: str
-    dataset_version: int
-    fingerprint: str
 
     @classmethod
     def of(cls, recipe: str, planned: Settings, dataset: Dataset, name: str, workers: int = 1) -> Self:
@@ -66,34 +47,19 @@ class Job(BaseModel, frozen=True):
             fingerprint=dataset.fingerprint,
         )
 
-    @classmethod
-    def read(cls, run_id: str) -> Self:
-        store = run_store(run_id)
-        if re.fullmatch("[0-9a-f]{32}", run_id):
-            with store.errors():
-                if store.fs.exists(store.path(DESCRIPTION)):
-                    return cls.model_validate_json(store.fs.cat_file(store.path(DESCRIPTION)))
-        raise InputError(
-            f"There is no training run at {store.location}. Check the id, and CINELOOP_STORAGE or CINELOOP_HOME."
-        )
-
     @property
     def settings(self) -> Settings:
         return settings_for(self.recipe, changes=self.planned)
 
     def selection(self) -> Selection:
-        dataset = Dataset.open(self.dataset, self.dataset_version)
-        if dataset.fingerprint != self.fingerprint:
-            raise InputError(f"{self.dataset} is not the data that this run began with. Put that back, or train anew.")
-        return Selection(dataset, self.settings.dev_size, self.settings.fold)
+        return Selection(self.open_dataset(), self.settings.dev_size, self.settings.fold)
 
     def start(self, parent: str | None = None) -> Run:
         tags = {"recipe": self.recipe, "dataset_fingerprint": self.fingerprint}
         run = Run.start(self.recipe, self.planned | tags, tags, parent)
         run.log_dataset(self.fingerprint, self.selection().cohort())
         run.log_settings("config.yaml", self.planned)
-        with run_store(run.id).writing(DESCRIPTION) as file:
-            file.write(self.model_dump_json(indent=2).encode())
+        self.write(run.id)
         return run
 
     def train(self, trainer: Trainer) -> Model:

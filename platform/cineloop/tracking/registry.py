@@ -63,6 +63,14 @@ def check_name(name: str) -> None:
         raise InputError(f"{name!r} cannot name a model. Use up to 100 letters, digits, spaces and . _ -")
 
 
+def refuse_another_kind(name: str, kind: str) -> None:
+    """Whoever loads NAME's latest version expects the kind that it has been."""
+    if (kinds := {each.kind for each in versions(name) if each.kind}) and kind not in kinds:
+        raise InputError(
+            f"{name} is a {min(kinds)} model, and this would register a {kind} model. Give another --name."
+        )
+
+
 def uri_of(found: "ModelVersion") -> str:
     return f"models:/{found.name}/{found.version}"
 

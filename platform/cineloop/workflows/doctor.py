@@ -7,7 +7,7 @@ from cineloop.cluster.placement import placed
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import CineloopError, without_secrets
 from cineloop.tasks import readiness
-from cineloop.tasks.job import checkpoints_root
+from cineloop.tasks.description import checkpoints_root
 from cineloop.tracking.store import tracking_uri
 from cineloop.workflows.result import Result
 

@@ -66,13 +66,13 @@ def predict(
     store = Store(absolute(out))
     outputs = Outputs(store)
     source, folder = _list(input, labels, mirror)
-    if store.is_local:
-        Path(store.location).mkdir(parents=True, exist_ok=True)
+    name = pinned(str(model)) if is_registered(model) else str(model)
+    loaded = load_model(name)
+    if store.is_local and Path(store.location).is_file():
+        raise InputError(f"--out {out} is a file. Give a folder, which gets {PREDICTIONS} and the report.")
     store.make()
     ours = [os.path.relpath(store.path(name), absolute(folder.root)) for name in (*outputs.earlier(), RECORD)]
     entries = source.entries.filter(~pl.col("file").is_in(ours))
-    name = pinned(str(model)) if is_registered(model) else str(model)
-    loaded = load_model(name)
 
     inferred, reasons = _infer(loaded, folder, list(in_chunks(entries.filter(pl.col("reason").is_null()))), ray)
     skipped = pl.concat([entries.select("file", "reason").drop_nulls(), reasons])
@@ -115,6 +115,8 @@ def predict(
 def _list(input: str | Path, labels: str | Path | None, mirror: bool) -> tuple[Source, Folder]:
     if (root := absolute(input)).startswith(S3):
         return list_remote_source(root, labels, (), dataset=""), Folder(root, mirror=mirror)
+    if Path(root, "manifests").is_dir() and Path(root, "receipts").is_dir():
+        raise InputError(f"{input} is a dataset, and predict reads raw files. `cineloop evaluate` scores a dataset.")
     source = list_source(input, labels)
     return source, Folder(str(source.root), source.real_names, mirror)
 

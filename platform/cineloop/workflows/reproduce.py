@@ -19,7 +19,8 @@ from cineloop.errors import InputError, no_such
 from cineloop.home import home
 from cineloop.papers.experiment import HEADINGS, Cell, Finished, Results, work_in_words
 from cineloop.report.findings import findings_files
-from cineloop.tasks.job import require_for_training, run_store
+from cineloop.tasks.description import run_store
+from cineloop.tasks.job import require_for_training
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.trainer import Trainer
 from cineloop.tracking.run import Run, patiently

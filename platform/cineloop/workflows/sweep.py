@@ -14,7 +14,7 @@ from cineloop.analysis.trials import Trial
 from cineloop.console import say
 from cineloop.dataset.leaks import refuse_leaks
 from cineloop.dataset.reader import Dataset
-from cineloop.errors import InputError
+from cineloop.errors import InputError, no_such
 from cineloop.home import home
 from cineloop.recipes.catalog import RECIPES, read_yaml
 from cineloop.recipes.settings import Settings, planned
@@ -26,7 +26,7 @@ from cineloop.sweeps.thresholds import SETTINGS
 from cineloop.tasks.job import publish, require_for_training
 from cineloop.tasks.loading import pinned
 from cineloop.tasks.selection import Selection
-from cineloop.tracking.registry import check_name
+from cineloop.tracking.registry import check_name, refuse_another_kind
 from cineloop.tracking.run import Run, patiently
 from cineloop.workflows.result import Result
 
@@ -60,7 +60,7 @@ def default_settings(flags: list[str]) -> BaseModel:
 
 
 def sweep(
-    search_name: Name | None = None,
+    search_name: str | None = None,
     /,
     *,
     data: str | Path | None = None,
@@ -83,8 +83,8 @@ def sweep(
     """Search with Ray Tune and Optuna, and register the result. `cineloop sweep NAME --help` shows its settings.
 
     Args:
-        search_name: labeled-size asks how many more studies to label. gamma tunes the diagnosis recipe. The other two
-            tune the thresholds of a stenosis or a chambers model.
+        search_name: labeled-size asks how many more studies to label. gamma tunes the diagnosis recipe.
+            view-thresholds tunes a stenosis model, and bubble-thresholds a chambers model.
         data: A dataset that `cineloop ingest` made: a folder or an s3:// URI.
         model: The model whose thresholds to tune: by default the newest of its kind. For gamma, the view model.
         trials: How many trainings, or candidate thresholds. By default 30 for labeled-size, 12 for gamma, else 2048.
@@ -101,6 +101,8 @@ def sweep(
         config: A YAML file of settings, with those to search under `vary`. Flags override it.
         resume: The id of an unfinished sweep, to go on from its finished trials.
     """
+    if search_name and search_name not in get_args(Name):
+        raise no_such("sweep", search_name, get_args(Name))
     from_file = read_yaml(config) if config else {}
     asked: dict[str, Any] = {
         "sweep": search_name,
@@ -115,16 +117,17 @@ def sweep(
         request = _resumed(resume, data, asked)
         require_for_training(request.dataset)
         return _carry_out(request, Run.open(resume))
-    if search_name not in get_args(Name) or data is None:
+    if not search_name or data is None:
         raise InputError(f"Write `cineloop sweep NAME --data DATASET`. The names are {', '.join(get_args(Name))}.")
 
     request = _checked(Dataset.open(data), asked)
     request = search(request.sweep).plan(request, request.selection())
     selection = request.selection()
     refuse_leaks(selection.dataset, selection.dev_size, selection.fold)
+    require_for_training(request.dataset)
     if request.name:
         check_name(request.name)
-    require_for_training(request.dataset)
+        refuse_another_kind(request.name, "chambers" if request.sweep == "bubble-thresholds" else "stenosis")
     return _carry_out(request, _start(request, selection))
 
 

@@ -17,11 +17,12 @@ from cineloop.recipes.catalog import RECIPES, read_yaml, settings_for
 from cineloop.recipes.settings import Settings, planned
 from cineloop.report.table import aligned
 from cineloop.tasks import task
-from cineloop.tasks.job import Job, publish, require_for_training, run_store
+from cineloop.tasks.description import run_store
+from cineloop.tasks.job import Job, publish, require_for_training
 from cineloop.tasks.loading import pinned
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.trainer import Trainer
-from cineloop.tracking.registry import check_name, versions
+from cineloop.tracking.registry import check_name, refuse_another_kind
 from cineloop.tracking.run import Run
 from cineloop.workflows.result import Result
 
@@ -91,15 +92,9 @@ def train(
             say(f"Chosen for this data and device: {', '.join(choices)}.")
         import_module("cineloop.report.figures")  # for the end, while MLflow is still loading
         require_for_training(selection.dataset.location)
-        _refuse_another_kind(name, asked.kind)
+        refuse_another_kind(name, asked.kind)
         job = Job.of(recipe, chosen, selection.dataset, name, placement.workers)
         return _carry_out(job, job.start(), placement)
-
-
-def _refuse_another_kind(name: str, kind: str) -> None:
-    """Whoever loads NAME's latest version expects the kind that it has been."""
-    if (kinds := {each.kind for each in versions(name) if each.kind}) and kind not in kinds:
-        raise InputError(f"{name} is a {min(kinds)} model, and this recipe trains a {kind} model. Give another --name.")
 
 
 def _resumed(run_id: str, recipe: str | None, data: str | Path | None, name: str | None, given: dict[str, Any]) -> Job:
