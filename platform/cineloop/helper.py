@@ -56,6 +56,7 @@ def _serve() -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # from here on there may be files to clean up
         while True:
             question = pickle.load(sys.stdin.buffer)
+            answer: tuple[Any, Exception | None]
             try:
                 answer = function(question), None
             except Exception as error:

@@ -121,7 +121,9 @@ def test_view_thresholds_survive_an_interrupt_agree_on_tune_and_ignore_test_labe
     run_id = stopped.value.__notes__[0].split()[-1]
     with pytest.raises(InputError, match="another trials"):
         cineloop.sweep("view-thresholds", resume=run_id, **flags | {"trials": 5})
-    monkeypatch.setattr("cineloop.sweeps.thresholds.cluster_is_configured", lambda: True)  # the rest go to Tune
+    monkeypatch.setattr("cineloop.sweeps.thresholds.cluster_is_configured", lambda: True)
+    monkeypatch.setattr("cineloop.sweeps.thresholds.SECONDS_TO_START_TUNE", 0)
+    monkeypatch.setattr("cineloop.cluster.mapping.TRIAL_SECONDS", 0)  # so Tune gets all batches but one
     twin = cineloop.sweep("view-thresholds", resume=run_id, **flags)
     assert (twin.best, twin.metrics) == (first.best, first.metrics)
     assert sorted(trial.notes["candidate"] for trial in trials_of("view-thresholds", twin)) == list(range(600))

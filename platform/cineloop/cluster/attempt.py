@@ -25,9 +25,8 @@ class NoRoom(Exception):
 
 
 def attempt_alone(work: Callable[[Worker], Iterator[Record]], placement: Placement) -> Iterator[Record]:
-    records = ray.remote(num_cpus=placement.cpus, num_gpus=placement.gpus, max_retries=0)(_serve).remote(
-        work, placement
-    )
+    task = ray.remote(num_cpus=placement.cpus, num_gpus=placement.gpus, max_retries=0)(_serve)
+    records: Any = task.remote(work, placement)
     try:
         if not ray.wait([records], timeout=SECONDS_FOR_ROOM)[0]:
             raise NoRoom

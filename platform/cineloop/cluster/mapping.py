@@ -1,4 +1,4 @@
-"""One function over many chunks of files: in this process while the work is small, and on Ray Data once that pays."""
+"""One function over many chunks: in this process while the work is small, and on Ray Data once that pays."""
 
 import pickle
 import time
@@ -50,7 +50,7 @@ def map_on_ray(function: Callable[[Work], Done], chunks: Sequence[Work], use_gpu
         # Between tasks a core waits, so a long job gives each task several chunks.
         tasks = max(min(len(chunks), TASKS_A_WORKER * workers), len(chunks) // MOST_CHUNKS_A_TASK)
         work = ray.data.from_items([{"chunk": pickle.dumps(chunk)} for chunk in chunks], override_num_blocks=tasks)
-        each = {"num_gpus": 1 / WORKERS_A_GPU if gpus else 0, "num_cpus": 1, "batch_size": None}
+        each: dict[str, Any] = {"num_gpus": 1 / WORKERS_A_GPU if gpus else 0, "num_cpus": 1, "batch_size": None}
         try:
             for row in work.map_batches(partial(_task, ray.put(function)), **each).iter_rows():
                 if isinstance(results := pickle.loads(row["results"]), CineloopError):

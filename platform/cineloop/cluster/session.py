@@ -57,13 +57,20 @@ def _private() -> Iterator[None]:
     earlier = set(psutil.Process().children(recursive=True))
     with head_environment() as variables:
         try:
-            with patch.dict(os.environ, variables):
-                ray.init("local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
+            _start(variables)
             yield
         finally:
             started = [process for process in psutil.Process().children(recursive=True) if process not in earlier]
             ray.shutdown()
             end_processes(started)
+
+
+def _start(variables: dict[str, str]) -> None:
+    try:
+        with patch.dict(os.environ, variables):
+            ray.init("local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
+    except Exception as error:  # Ray raises no narrower kind when its start times out
+        raise CineloopError(f"Ray did not start: {error}\nIf the machine is busy, run this again.") from None
 
 
 @contextmanager

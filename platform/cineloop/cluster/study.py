@@ -48,11 +48,11 @@ class _Journal(JournalFileBackend):
 
     @contextmanager
     def batch(self) -> Iterator[None]:
-        self._held = held = []
+        self._held = []
         try:
             yield
         finally:
-            self._held = None
+            held, self._held = self._held, None
         if held:
             self.append_logs(held)
 

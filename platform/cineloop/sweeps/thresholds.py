@@ -1,4 +1,4 @@
-"""What the threshold searches share: candidates scored in batches, on a cluster a batch to a Tune trial.
+"""What the threshold searches share: candidates scored in batches. A long search on a cluster is Tune's.
 
 No label has a say in which candidates are tried, and the journal keeps which studies each one graded rightly. So
 cross-validation can repeat the whole choice without a patient, exactly and at no further cost.
@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,6 +17,7 @@ import polars as pl
 from cineloop.analysis.candidates import Landscape
 from cineloop.analysis.trials import Trial
 from cineloop.cluster import cluster_is_configured
+from cineloop.cluster.mapping import map_here_at_first
 from cineloop.cluster.study import Study
 from cineloop.console import ShowProgress, progress, say
 from cineloop.cores import map_on_cores
@@ -30,6 +32,7 @@ from cineloop.tracking.registry import URI
 from cineloop.tracking.run import Run, patiently
 
 CANDIDATES, BATCH = 2048, 256
+SECONDS_TO_START_TUNE = 10
 SETTINGS = {"seed", "dev_size", "fold"}
 
 Hits = Callable[[Sequence[Candidate]], np.ndarray]  # (candidates, studies) bool
@@ -82,16 +85,18 @@ def score_candidates(
     started = time.perf_counter()
     with progress("Scoring candidates", len(candidates)) as show:
         batches, work = Batches(study, parent, candidates, score, show), partial(score_batch, hits)
+        tickets = list(batches.tickets())
         if cluster_is_configured():
-            _on_tune(work, batches, most)
-        else:  # starting Ray would take longer than the search
-            tickets = list(batches.tickets())
-            for ticket, result in zip(tickets, map_on_cores(work, tickets, most), strict=True):
-                batches.finished(ticket, result)
+            results = map_here_at_first(work, tickets, partial(_rest_on_tune, batches, most), SECONDS_TO_START_TUNE)
+        else:
+            results = map_on_cores(work, tickets, most)
+        for result, ticket in zip(results, tickets, strict=False):
+            batches.finished(ticket, result)
     return time.perf_counter() - started
 
 
-def _on_tune(work: Callable[[Batch], np.ndarray | str], batches: "Batches", most: int) -> None:
+def _rest_on_tune(batches: "Batches", most: int, work: Callable[[Batch], Any], _: object) -> Iterator[Any]:
+    """It gives no results, since Tune asks `batches` for what is left and reports there."""
     from cineloop.cluster.session import connect
     from cineloop.cluster.sharing import live_nodes
     from cineloop.cluster.tune import Slots, run_trials
@@ -99,6 +104,7 @@ def _on_tune(work: Callable[[Batch], np.ndarray | str], batches: "Batches", most
     with connect():
         cores = int(sum(node.get("CPU", 0) for node in live_nodes()))
         run_trials(lambda ticket, _: work(ticket), batches, Slots(max(1, min(most, cores)), cpus=min(1, cores)))
+    return iter(())
 
 
 @dataclass
