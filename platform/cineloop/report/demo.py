@@ -36,7 +36,7 @@ def stenosis_pictures(model: Model, dataset: Dataset) -> Pictures:
         answers = model.predict(stills)
         weightiest = np.argsort([-answer["weight"] for answer in answers])[:STILLS_OF_EACH_STUDY]
         called = answers[0]["diagnosis"] or "non-diagnostic"
-        caption = f"Labelled {severity}, called {called}. The stills that counted most, of {len(stills)}."
+        caption = f"Labelled {severity}, called {called}. Of the study's {len(stills)} stills, these counted most."
         pictures.append((picture_uri(np.hstack(list(stills[weightiest]))), caption))
     return pictures
 
@@ -49,7 +49,7 @@ def shunt_pictures(model: Model, dataset: Dataset) -> Pictures:
     finding = study.finding
     frames = {"Before contrast": 0}
     if finding.window:
-        frames["The right heart has filled"] = finding.window.start
+        frames["Contrast reaches the right heart"] = finding.window.start
     if finding.busiest_frame:
         frames["The most bubbles, circled"] = finding.busiest_frame
     called = "non-diagnostic" if finding.grade is None else f"grade {finding.window_grade:d}"

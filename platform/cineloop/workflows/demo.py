@@ -59,7 +59,7 @@ class Chapter:
 
 def demo() -> Demo:
     """Ingest, train, sweep, promote and predict on phantom data, offline. Its models are named demo-KIND."""
-    say("Step 1 of 4: drawing and ingesting hearts. The whole demo takes about five minutes on two cores.")
+    say("Step 1 of 4: drawing and ingesting hearts. The whole demo takes a few minutes.")
     stills, videos = demo_dataset("tmed2"), demo_dataset("echocp")
     chapters = [
         _chapter(2, "Which view is this?", "fixmatch", stills),
@@ -73,7 +73,8 @@ def demo() -> Demo:
 def demo_dataset(layout: Layout) -> Path:
     """Drawn and ingested once, and found again by later demos."""
     dataset = home("demo") / layout
-    say(cineloop.ingest(_phantom(layout, PATIENTS[layout], seed=0), dataset).summary())
+    ingested = cineloop.ingest(_phantom(layout, PATIENTS[layout], seed=0), dataset)
+    say(f"{dataset}: {ingested.patients:,} drawn patients, in the {layout} layout.")
     return dataset
 
 
@@ -133,7 +134,9 @@ def _next_commands(stills: Path, view_model: str) -> dict[str, list[str]]:
         "See the versions, and why each was promoted": ["cineloop models"],
         "Look through the data": [f"cineloop inspect {data}"],
         "Choose the stills most worth labelling next": [f"cineloop suggest {view_model} --data {data} --out to-label"],
-        "Ask how many more labels would help": [f"cineloop sweep labeled-size --data {data} --steps 200 --trials 6"],
+        "Ask how many more labels would help, in a few minutes": [
+            f"cineloop sweep labeled-size --data {data} --steps {SETTINGS['view']['steps']} --trials 6"
+        ],
         "Browse the runs, models and sweeps, until Ctrl-C": ["cineloop up"],
         "Start on your own files": [
             "cineloop ingest YOUR_EXPORT data --labels YOUR_SHEET.xlsx",
