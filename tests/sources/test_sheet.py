@@ -81,7 +81,7 @@ def test_unknown_headers_are_shown_and_names_are_never_kept(tmp_path):
     (path := tmp_path / "labels.csv").write_text("Clinic\nPt;Echo result\n1;mild\n")
     with pytest.raises(InputError, match="It has: 'Pt', 'Echo result'"):
         read_sheet(path)
-    path.write_text("MRN,Patient Name,Scanner name,view\n1,Doe,Vivid,A4C\n")
-    assert read_sheet(path, ["Scanner name"]).unread == ["Patient Name"]
+    path.write_text("MRN,Patient Name,Scanner name,Birth weight,view\n1,Doe,Vivid,3200,A4C\n")
+    assert read_sheet(path, ["Scanner name", "Birth weight"]).unread == ["Patient Name"]
     with pytest.raises(InputError, match="would identify patients"):
         read_sheet(path, ["Patient Name"])

@@ -72,7 +72,9 @@ COLUMNS = {
 }
 # `export` notes in this column which version it wrote, so that its blank cells cannot remove later labels.
 EXPORTED_FROM = "exported_from"
-IDENTIFYING = re.compile(r"^(patients?|subject|full|first|last|given|family|sur|fore)?name$|^dob$|birth|^accession")
+IDENTIFYING = re.compile(
+    r"^(patients?|subject|full|first|last|given|family|sur|fore)?name$|^dob$|birth(?!weight)|^accession"
+)
 
 
 def plain(text: str) -> str:
