@@ -69,8 +69,9 @@ class PowerLaw:
         if _estimate(needed).high > furthest:
             least = f"at least {more.low:,.0f} more, and " if more.low else ""
             return Forecast(target, None, f"cannot tell: {least}perhaps over {furthest:,} in all, too far to foresee")
-        if not more.high:
-            return Forecast(target, more, f"probably reached with the {labelled:,} that have labels")
+        if not more.value:
+            doubt = f", or at most {more.high:,.0f} more" if more.high else ""
+            return Forecast(target, more, f"probably reached with the {labelled:,} that have labels{doubt}")
         return Forecast(target, more, f"about {more.value:,.0f} more ({more.low:,.0f} to {more.high:,.0f})")
 
 
