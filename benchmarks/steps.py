@@ -22,13 +22,13 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.peers.fixmatch import peer_step
 from benchmarks.peers.published import LABELLED, UNLABELLED, published_step
 from benchmarks.peers.training import DEVICE, ON_A_GPU, Learner, with_stock_layers
-from benchmarks.timing import print_table, spread
+from benchmarks.timing import print_table, ratios, spread
 from cineloop.batches import augment
 from cineloop.batches.pool import Pool
 from cineloop.batches.precision import mixed_precision
 from cineloop.batches.randaugment import randaugment
 from cineloop.batches.worker import Worker
-from cineloop.methods.fixmatch import FixMatch
+from cineloop.methods.fixmatch import FixMatch, Teacher
 from cineloop.methods.supervised import Labelled, LabelScheme, Supervised
 from cineloop.networks.classifier import Classifier
 from cineloop.networks.shapes import SHAPES
@@ -85,9 +85,9 @@ def operations(network: torch.nn.Module, side: int, learning: int, guessing: int
     return counter.get_total_flops() / 2 * (3 * learning + guessing)
 
 
-def ours(budget: Budget, worker: Worker | None = None) -> Contender:
+def ours(budget: Budget, worker: Worker | None = None, teacher: Teacher = "average") -> Contender:
     paper, shape, worker = budget.network == "published", SHAPES[budget.network], worker or Worker(device=DEVICE)
-    network, guessing = Classifier(shape, 2), 0 if paper else budget.unlabelled
+    network, guessing = Classifier(shape, 2), 0 if teacher == "same-pass" else budget.unlabelled
     work = operations(network, shape.input_size, budget.labelled + 2 * budget.unlabelled - guessing, guessing)
     labelled = Labelled(
         torch.tensor(STILLS[: len(LABELS)], device=worker.device), torch.tensor(LABELS, device=worker.device)
@@ -112,7 +112,7 @@ def ours(budget: Budget, worker: Worker | None = None) -> Contender:
         strong=randaugment if paper else augment.narrowed,
         threshold=0.95,
         weight=1.0,
-        teacher="same-pass" if paper else "average",
+        teacher=teacher,
         quotas=None if paper else torch.full((2,), 0.45, device=worker.device),
     )
     schedule = Schedule(steps=budget.steps, optimizer="sgd" if paper else "adamw", learning_rate=1e-3)
@@ -146,7 +146,7 @@ def _measure(name: str, build: Callable[[], Contender], seconds: float) -> tuple
 
 
 def compare(title: str, builds: dict[str, Callable[[], Contender]], options: argparse.Namespace) -> None:
-    """The last contender is ours. Each has a process, so that none gains from how another keeps its memory."""
+    """Our recipes' names are in backticks. Each has a process, so that none gains from how another keeps its memory."""
     with ExitStack() as stack:
         pools = {name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for name in builds}
 
@@ -154,22 +154,26 @@ def compare(title: str, builds: dict[str, Callable[[], Contender]], options: arg
             return pools[name].submit(_measure, name, builds[name], options.seconds).result()
 
         rounds = [({name: measure(name) for name in builds}, matrix_rate()) for _ in range(options.repeats)]
-    rows, last = [], [*builds][-1]
+    rates = {name: [found[name][0] for found, _ in rounds] for name in builds}
+    rows, tuned = [], [name for name in builds if name.startswith("`")]
     for name in builds:
-        figures = [
-            (found[name][0], found[last][0] / found[name][0], 100 * found[name][1] / limit) for found, limit in rounds
-        ]
-        rates, gains, shares = zip(*figures, strict=True)
-        rows.append((name, spread(rates), spread(gains), spread(shares, 0)))
-    limit = spread([limit / 1e9 for _, limit in rounds], 0)
-    print_table(title, ("", "Steps a second", "Ours is faster by", f"% of the matrix rate, {limit} GFLOP/s"), rows)
+        gains = ["" if name in tuned else spread(ratios(rates[each], rates[name])) for each in tuned]
+        shares = [100 * found[name][1] / limit for found, limit in rounds]
+        rows.append((name, spread(rates[name]), spread(shares, 0), *gains))
+    limit = f"% of the matrix rate, {spread([limit / 1e9 for _, limit in rounds], 0)} GFLOP/s"
+    print_table(title, ("", "Steps a second", limit, *(f"{each} is faster by" for each in tuned)), rows)
 
 
 def against_the_published(options: argparse.Namespace) -> None:
     share = 1 if ON_A_GPU else 10  # the whole batch needs 17 GiB
     paper = Budget("published", 53_250, LABELLED // share, UNLABELLED // share)
     title = f"The published recipe, {paper.labelled} + {paper.unlabelled} images"
-    compare(title, {"Published code": partial(published, paper), "`fixmatch-paper`": partial(ours, paper)}, options)
+    builds = {
+        "Published code": partial(published, paper),
+        "`fixmatch-paper`": partial(ours, paper, teacher="same-pass"),
+        "`--teacher average`": partial(ours, paper),
+    }
+    compare(title, builds, options)
 
 
 def against_the_peer(budget: Budget, options: argparse.Namespace) -> None:
