@@ -129,7 +129,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.which == "thresholds":
         with TemporaryDirectory() as home:
-            os.environ.update(CINELOOP_HOME=home, MLFLOW_TRACKING_URI="")
+            os.environ.update(CINELOOP_HOME=home, MLFLOW_TRACKING_URI="", RAY_AIR_NEW_OUTPUT="0")
             thresholds()
     else:
         early_stopping(options.dataset, {name: getattr(options, name) for name in ("view_model", "network", "steps")})
