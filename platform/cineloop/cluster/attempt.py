@@ -30,7 +30,8 @@ def attempt_alone(work: Callable[[Worker], Iterator[Record]], placement: Placeme
     try:
         if not ray.wait([records], timeout=SECONDS_FOR_ROOM)[0]:
             raise NoRoom
-        for record in map(ray.get, records):
+        for reference in records:
+            record: Any = ray.get(reference)
             if isinstance(record, CineloopError):
                 raise record
             if record is not None:
