@@ -49,4 +49,8 @@ class Optimizer:
         """A fused update walks memory in order, so they are laid out as the channels-last weight is."""
         if self._kind == "sgd":
             return {"momentum_buffer": torch.zeros_like(weight)}
-        return {"step": weight.new_zeros(()), "exp_avg": torch.zeros_like(weight), "exp_avg_sq": torch.zeros_like(weight)}
+        return {
+            "step": weight.new_zeros(()),
+            "exp_avg": torch.zeros_like(weight),
+            "exp_avg_sq": torch.zeros_like(weight),
+        }
