@@ -2,9 +2,9 @@
 
 python -m benchmarks.race [views] [chambers] [--seeds 0 1 2]
 
-The peer's accuracy is that of its last validation. Its time ends at the validation from which it stayed near that.
-Ours is `ingest` and a whole `train`, with its report and registration, in an empty home: the shortest of ever longer
-runs whose last weights score at least as well. Both are scored on the validation split.
+Ours is `ingest` and a whole `train`, with its report and registration, in an empty home. Ever longer runs are made,
+until the last weights of one score as well as the peer's last. The peer's time to a score ends at the validation from
+which it stayed near that score or above. Both are scored on the validation split.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import json
 import shutil
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,7 +26,6 @@ from cineloop.labels import Split
 from cineloop.tasks.selection import Selection, first_studies
 
 LABELLED_STUDIES = 5
-STEPS = (100, 150, 225, 350, 500, 750, 1_100, 1_600, 2_500, 4_000)
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Race:
     recipe: str  # and the peer's module
     metric: str
     near: float
+    lengths: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -41,32 +42,32 @@ class Finish:
     steps: int
     seconds: float
 
+    def __str__(self) -> str:
+        return f"{self.score:.3f} at step {self.steps:,}, {self.seconds:.0f} s"
 
-RACES = {"views": Race("fixmatch", "balanced_accuracy", 0.005), "chambers": Race("segmentation", "dice", 0.001)}
+
+RACES = {
+    "views": Race("fixmatch", "balanced_accuracy", 0.005, (100, 200, 400, 800, 2_000, 4_000)),
+    "chambers": Race("segmentation", "dice", 0.001, (600, 1_200, 2_500, 4_500, 9_000)),
+}
 
 
-def peer_finish(race: Race, *flags: object) -> Finish:
+def peer_curve(race: Race, *flags: object) -> list[Finish]:
     started = time.time()
     printed = output_of(sys.executable, "-m", f"benchmarks.peers.{race.recipe}", camus(), *flags)
-    curve = [json.loads(line) for line in printed.splitlines()]
-    score = curve[-1]["score"]
-    settled = next(
-        point for at, point in enumerate(curve) if all(p["score"] >= score - race.near - 1e-9 for p in curve[at:])
-    )
-    return Finish(score, settled["step"], settled["time"] - started)
+    points = map(json.loads, printed.splitlines())
+    return [Finish(point["score"], point["step"], point["time"] - started) for point in points]
 
 
-def our_finish(race: Race, folder: Path, score: float, *flags: object) -> Finish:
-    """The longest run's, if none reaches the score."""
-    for steps in STEPS:
-        shutil.rmtree(folder / "home")
-        length = "--steps", steps, "--validations", 1
-        result, seconds = run_cineloop(folder, "train", race.recipe, "--data", folder / "data", *length, *flags)
-        finish = Finish(result["metrics"][race.metric]["value"], steps, seconds)
-        print(f"  ours: {finish}", file=sys.stderr, flush=True)
-        if finish.score >= score - 1e-9:
-            break
-    return finish
+def settled(curve: list[Finish], least: float) -> Finish:
+    return next(point for at, point in enumerate(curve) if all(later.score >= least - 1e-9 for later in curve[at:]))
+
+
+def our_finish(race: Race, folder: Path, steps: int, *flags: object) -> Finish:
+    shutil.rmtree(folder / "home")
+    length = "--steps", steps, "--validations", 1
+    result, seconds = run_cineloop(folder, "train", race.recipe, "--data", folder / "data", *length, *flags)
+    return Finish(result["metrics"][race.metric]["value"], steps, seconds)
 
 
 def labelled_patients(folder: Path, seed: int) -> set[str]:
@@ -78,18 +79,25 @@ def labelled_patients(folder: Path, seed: int) -> set[str]:
     return {row["patient"] for row in camus_rows(camus(), "train") if row["file"] in files}
 
 
-def run_race(race: Race, seed: int) -> tuple[Finish, Finish]:
+def run_race(race: Race, seed: int) -> Iterator[tuple[Finish, Finish]]:
+    """Each of our runs, beside the peer at that score or at its own last, whichever is lower."""
     with TemporaryDirectory() as name:
         folder = Path(name)
         ingesting = ingest_camus(folder)
-        theirs, ours = ["--seed", seed], ["--seed", seed]
+        theirs, flags = ["--seed", seed], ["--seed", seed]
         if race.recipe == "fixmatch":
             theirs += ["--patients", *sorted(labelled_patients(folder, seed))]
-            ours += ["--labeled-studies", LABELLED_STUDIES]
-        peer = peer_finish(race, *theirs)
-        print(f"  peer: {peer}; our ingest: {ingesting:.1f} s", file=sys.stderr, flush=True)
-        trained = our_finish(race, folder, peer.score, *ours)
-    return peer, replace(trained, seconds=ingesting + trained.seconds)
+            flags += ["--labeled-studies", LABELLED_STUDIES]
+        curve = peer_curve(race, *theirs)
+        for steps in race.lengths:
+            ours = our_finish(race, folder, steps, *flags)
+            score = min(ours.score, curve[-1].score)
+            yield (
+                replace(ours, seconds=ingesting + ours.seconds),
+                replace(settled(curve, score - race.near), score=score),
+            )
+            if ours.score >= curve[-1].score - 1e-9:
+                return
 
 
 def main() -> None:
@@ -98,14 +106,14 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     options = parser.parse_args()
     for name in options.races or RACES:
-        rows, gains = [], []
+        race, rows, gains = RACES[name], [], []
         for seed in options.seeds:
-            peer, ours = run_race(RACES[name], seed)
-            gains.append(peer.seconds / ours.seconds if ours.score >= peer.score - 1e-9 else 0)
-            cells = [f"{each.score:.3f} at step {each.steps:,}, {each.seconds:.0f} s" for each in (peer, ours)]
-            rows.append((seed, *cells, f"{gains[-1]:.1f}" if gains[-1] else "not reached"))
-        title = f"Time to the peer's {RACES[name].metric}: {spread(gains, 1)} times as fast"
-        print_table(title, ("Seed", "Peer", f"`{RACES[name].recipe}`", "Ours is faster by"), rows)
+            for ours, peer in run_race(race, seed):
+                rows.append((seed, ours, peer, f"{peer.seconds / ours.seconds:.1f}"))
+                print(*rows[-1], sep="; ", file=sys.stderr, flush=True)
+            gains.append(peer.seconds / ours.seconds)
+        title = f"Time to the peer's {race.metric}, by each seed's last row: {spread(gains, 1)} times as fast"
+        print_table(title, ("Seed", f"`{race.recipe}`", "The peer, to that score", "Ours is faster by"), rows)
 
 
 if __name__ == "__main__":

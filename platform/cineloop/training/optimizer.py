@@ -42,8 +42,8 @@ class Optimizer:
             sgd(weights, gradients, slot("momentum_buffer"), momentum=MOMENTUM, dampening=0, nesterov=True, **options)
         else:
             options |= {"decoupled_weight_decay": self._kind == "adamw", "amsgrad": False, "eps": 1e-8}
-            state = slot("exp_avg"), slot("exp_avg_sq"), [], slot("step")
-            adam(weights, gradients, *state, beta1=MOMENTUM, beta2=0.999, **options)
+            moments = slot("exp_avg"), slot("exp_avg_sq")
+            adam(weights, gradients, *moments, [], slot("step"), beta1=MOMENTUM, beta2=0.999, **options)
 
     def _empty_slots(self, weight: Tensor) -> dict[str, Tensor]:
         """A fused update walks memory in order, so they are laid out as the channels-last weight is."""

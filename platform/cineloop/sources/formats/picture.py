@@ -33,7 +33,7 @@ def _inflated(png: bytes) -> bytes:
     start = png.find(b"IDAT")
     try:
         rows = isal_zlib.decompress(png[start + 4 : -16])
-    except isal_zlib.error:  # damaged, or in several chunks
+    except isal_zlib.error:  # type: ignore[misc]  # damaged, or in several chunks
         return png
     if len(rows) != _ROWS_BYTES:
         return png
