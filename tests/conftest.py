@@ -18,6 +18,11 @@ if "PYTEST_XDIST_WORKER" in os.environ:
         items.sort(key=lambda item: (item.path.parent.name != "services", item.path not in slow))
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Workers must agree on the tests' names, and a file's bytes can hold the time at which it was made."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _nothing_of_the_users(tmp_path_factory):
     """Fixtures wider than one test must not reach the user's home or services either."""
