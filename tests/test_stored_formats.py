@@ -14,10 +14,12 @@ from cineloop.batches.worker import Worker
 from cineloop.dataset.decode import digest
 from cineloop.dataset.storage import Store
 from cineloop.inference.view import ViewModel
+from cineloop.labels import Split
 from cineloop.networks.classifier import Classifier
 from cineloop.tasks.checkpoints import Checkpoints
-from cineloop.tasks.evaluation import patients_seen
 from cineloop.tasks.job import Job
+from cineloop.tasks.seen import patients_seen
+from cineloop.tasks.selection import Selection
 from cineloop.tasks.start import load_start
 from cineloop.tasks.view.train import build
 from cineloop.training.loop import fit
@@ -46,7 +48,7 @@ def test_a_model_gives_the_same_answers(dataset, kind):
     answer = model.predict(dataset.pixels(dataset.stills()["image"][:4]))[0]
     assert {name: answer[name] for name in EXPECTED[kind]} == pytest.approx(EXPECTED[kind], abs=2e-3)
     assert model.origin.synthetic
-    assert patients_seen(model.seen.trained, dataset.stills())
+    assert patients_seen(model.seen.trained, Selection(dataset), [Split.TRAIN])
 
 
 def test_a_checkpoint_is_taken_up_again():

@@ -63,6 +63,27 @@ def test_two_people_label_an_export_each_and_neither_undoes_the_other(tmp_path):
     assert "Name its sheet" in ingest(tmp_path / his / "images", dataset.location).summary()
 
 
+def test_an_old_sheet_changes_only_the_cells_that_were_edited(tmp_path):
+    rows = write_source(tmp_path / "source", diagnoses=["none"])
+    write_sheet(tmp_path / "source" / "labels.csv", [row | {"site": "north"} for row in rows])
+    data = ingest(tmp_path / "source", tmp_path / "data", keep_columns=["site"]).dataset
+    old, new = (export(data, tmp_path / name).sheet for name in ("old", "new"))
+    moved, other = Dataset.open(data).stills().filter(split="train")["patient"].unique(maintain_order=True)[:2]
+
+    def for_patient(patient, **cells):
+        return {name: pl.when(patient=patient).then(pl.lit(cell)).otherwise(name) for name, cell in cells.items()}
+
+    edit(new, **for_patient(moved, view="PLAX", diagnosis="severe", split="test", site="south"))
+    ingest(new.parent, data, keep_columns=["site"])
+    corrected = Dataset.open(data).stills()
+    edit(old, **for_patient(other, view="PSAX"))
+    assert "left the labels of 2 images alone" in ingest(old.parent, data, keep_columns=["site"]).summary()
+    after = Dataset.open(data).stills()
+    assert after.filter(patient=moved)["view", "diagnosis", "split"].rows() == [("PLAX", "significant", "test")] * 2
+    assert after.filter(patient=other)["view"].to_list() == ["PSAX"] * 2
+    assert after.filter(pl.col("patient") != other).equals(corrected.filter(pl.col("patient") != other))
+
+
 def test_one_exported_still_relabels_its_study_and_moves_its_patient(tmp_path):
     dataset = build_dataset(tmp_path, diagnoses=["none"])
     chosen = dataset.stills().filter(split="train").row(0, named=True)

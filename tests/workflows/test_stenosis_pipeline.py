@@ -13,8 +13,9 @@ from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
 from cineloop.inference.model import Seen, short_hashes
 from cineloop.labels import Split
-from cineloop.tasks.evaluation import evaluate_model, patients_seen
+from cineloop.tasks.evaluation import evaluate_model
 from cineloop.tasks.loading import load_model
+from cineloop.tasks.seen import patients_seen
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.stenosis.studies import FewerLabels
 from tests.builders import build_dataset, files_of, write_source
@@ -117,8 +118,10 @@ def test_each_strategy_trains_its_own_view_model(dataset, recipe, changes, pooli
     trained = fit(recipe, dataset, steps=2, **changes)
     assert trained.spec.decision.pooling == pooling
     pool = Selection(dataset).stills(Split.TRAIN).filter(pl.col("view").is_null())
-    assert bool(patients_seen(trained.seen.trained, pool)) == ("fixmatch" in changes.values())
-    assert not patients_seen(trained.seen.trained, Selection(dataset).stills(Split.VAL, Split.TEST))
+    assert bool(np.isin(short_hashes(pool["pixel_hash"]), trained.seen.trained).any()) == (
+        "fixmatch" in changes.values()
+    )
+    assert not patients_seen(trained.seen.trained, Selection(dataset), [Split.VAL, Split.TEST])
 
 
 def test_fewer_labelled_studies_lose_their_views_too(dataset):

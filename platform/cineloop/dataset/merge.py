@@ -50,17 +50,21 @@ def merge(
 def spare_later_labels(
     scans: pl.DataFrame, exported: pl.DataFrame, now: pl.DataFrame
 ) -> tuple[pl.DataFrame, list[Problem]]:
-    """A cell that was exported blank and is blank still says nothing. Someone else may have labelled it meanwhile."""
+    """A cell that is as it was exported says nothing. Someone else may have changed that label meanwhile."""
+    then, now = (
+        scans.select("image").join(table, on="image", how="left", maintain_order="left") for table in (exported, now)
+    )
     spared = pl.Series([False] * len(scans))
-    for column in (column for column in LABELS[:4] if column in scans.columns):
-        since = now.select("image", later=column).join(exported.drop_nulls(column), on="image", how="anti")
-        later = scans.select("image").join(since, on="image", how="left", maintain_order="left")["later"]
-        is_spared = scans["exported"] & scans["has_row"] & scans[column].is_null() & later.is_not_null()
-        scans = scans.with_columns(pl.when(is_spared).then(later).otherwise(column).alias(column))
-        spared |= is_spared
+    for column in scans.columns:
+        if (column in (*LABELS[:4], "split") or column.startswith(KEPT)) and column in now.columns:
+            cell, later = scans[column], now[column].cast(scans[column].dtype)
+            untouched = cell.eq_missing(then[column].cast(cell.dtype)) if column in then.columns else cell.is_null()
+            is_spared = scans["exported"] & scans["has_row"] & untouched & cell.ne_missing(later)
+            scans = scans.with_columns(later.zip_with(is_spared, cell))
+            spared |= is_spared
     message = (
-        f"Blank cells left the labels of {counted(int(spared.sum()), 'image')} alone, since those were given after "
-        "this export. To remove one, export again and blank it there."
+        f"The sheet left the labels of {counted(int(spared.sum()), 'image')} alone, since those changed after this "
+        "export and their cells did not. To change one back, export again."
     )
     return scans, [Problem(kind="note", message=message)] if spared.any() else []
 

@@ -51,13 +51,13 @@ class Origin(BaseModel, frozen=True):
         return {name: value for name, value in facts.items() if value is not None and value != ""}
 
 
-def short_hashes(pixel_hashes: Iterable[str]) -> np.ndarray:
-    return np.fromiter((int(digest[:16], 16) for digest in pixel_hashes), np.uint64)
+def short_hashes(digests: Iterable[str]) -> np.ndarray:
+    return np.fromiter((int(digest[:16], 16) for digest in digests), np.uint64)
 
 
 @dataclass(frozen=True)
 class Seen:
-    """Hashes of the images that trained a model, and of those that only chose its checkpoint or thresholds."""
+    """Hashes of what trained a model, and of what only chose its checkpoint or thresholds: images, and patients."""
 
     trained: np.ndarray = field(default_factory=lambda: short_hashes([]))
     tuned: np.ndarray = field(default_factory=lambda: short_hashes([]))

@@ -11,7 +11,6 @@ from cineloop.analysis.metrics import classification_scores
 from cineloop.analysis.pooling import Decision, diagnose, study_probabilities
 from cineloop.dataset.reader import DEV_SIZE, FOLD, Dataset
 from cineloop.errors import InputError
-from cineloop.inference.model import short_hashes
 from cineloop.inference.stenosis import StenosisModel
 from cineloop.inference.view import ViewModel
 from cineloop.labels import Severity, Split, View
@@ -31,7 +30,8 @@ from cineloop.papers.experiment import (
 from cineloop.recipes.catalog import settings_for
 from cineloop.report.learning_curve import Curve, draw_curves, mean_and_spread
 from cineloop.report.table import Table
-from cineloop.tasks.evaluation import evaluate_model, patients_seen
+from cineloop.tasks.evaluation import evaluate_model
+from cineloop.tasks.seen import patients_seen, traces
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.stenosis import train as diagnosis
 from cineloop.tasks.stenosis.studies import Diagnosed
@@ -82,8 +82,9 @@ def plan(dataset: Dataset, outside: Dataset | None, quick: bool, gpu: bool) -> l
         stills = Selection(outside).stills(*Split)
         if not (stills["view"] == View.A4C.value).any():
             raise InputError(f"{outside.location} has no image labelled A4C. Give EchoNet-Dynamic, or data like it.")
-        if patients_seen(short_hashes(Selection(dataset).stills(*Split)["pixel_hash"]), stills):
-            raise InputError(f"{outside.location} shares images with {dataset.location}, so it is no outside test.")
+        inside = Selection(dataset)
+        if patients_seen(traces(inside, inside.stills(*Split)), Selection(outside), list(Split)):
+            raise InputError(f"{outside.location} shares patients with {dataset.location}, so it is no outside test.")
     schemes = sorted(scheme for scheme in dataset.schemes if not quick or scheme[1] == FOLD)
     return [
         _cell(column, Selection(dataset, *scheme), quick, gpu) for column in reversed(HEADINGS) for scheme in schemes

@@ -22,10 +22,11 @@ from cineloop.cluster.study import Study
 from cineloop.console import ShowProgress, progress, say
 from cineloop.cores import map_on_cores
 from cineloop.errors import CineloopError, InputError
-from cineloop.inference.model import Model, Seen, short_hashes
+from cineloop.inference.model import Model, Seen
 from cineloop.sweeps.request import Request
 from cineloop.sweeps.scorers import Candidate, score_batch
 from cineloop.tasks.loading import load_model, pinned
+from cineloop.tasks.seen import traces
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.start import refuse_seen_validation
 from cineloop.tracking.registry import URI
@@ -72,7 +73,7 @@ def require_patients(rows: pl.DataFrame, what: str, selection: Selection) -> Non
 def tuned_on(model: Model, rows: pl.DataFrame, selection: Selection) -> Model:
     """A copy that knows which images chose its thresholds."""
     model = copy.deepcopy(model)
-    model.seen |= Seen(tuned=short_hashes(rows["pixel_hash"]))
+    model.seen |= Seen(tuned=traces(selection, rows))
     synthetic = model.origin.synthetic or selection.dataset.synthetic
     model.origin = model.origin.model_copy(update={"synthetic": synthetic})
     return model

@@ -11,9 +11,10 @@ import polars as pl
 from cineloop.analysis.gate import DECIDING, is_gated
 from cineloop.analysis.intervals import Scores
 from cineloop.errors import InputError
-from cineloop.inference.model import Model, short_hashes
+from cineloop.inference.model import Model
 from cineloop.labels import Split
 from cineloop.tasks import task
+from cineloop.tasks.seen import doubt_about, patients_seen
 from cineloop.tasks.selection import Selection
 
 if TYPE_CHECKING:
@@ -53,18 +54,14 @@ class Evaluation:
         return {name: n for name, n in self.scores.shares().items() if n and is_gated(name) and name not in DECIDING}
 
 
-def patients_seen(hashes: np.ndarray, stills: pl.DataFrame) -> set[str]:
-    """Patients with any image among a model's `seen` hashes, whatever dataset it met them in."""
-    return set(stills["patient"].filter(np.isin(short_hashes(stills["pixel_hash"]), hashes)))
-
-
 def refuse_trained_on(model: Model, selection: Selection, splits: Sequence[Split], name: str = "The model") -> None:
     stills = selection.stills(*splits)
-    if trained_on := patients_seen(model.seen.trained, stills):
+    if trained_on := patients_seen(model.seen.trained, selection, splits):
         raise InputError(
             f"{name} was trained on {len(trained_on):,} of the {stills['patient'].n_unique():,} patients in "
             f"{selection.place(splits)}, so its score there would be too high. Choose others: another --split or "
             "dataset, or the --dev-size and --fold that it trained with."
+            + doubt_about(trained_on, model.seen.trained, selection)
         )
 
 
@@ -72,7 +69,7 @@ def evaluate_model(model: Model, selection: Selection, splits: Sequence[Split]) 
     refuse_trained_on(model, selection, splits)
     evaluation = evaluate_unguarded(model, selection, splits)
     dataset, notes = selection.dataset, evaluation.notes
-    if tuned_on := patients_seen(model.seen.tuned, selection.stills(*splits)) & set(evaluation.rows["patient"]):
+    if tuned_on := patients_seen(model.seen.tuned, selection, splits) & set(evaluation.rows["patient"]):
         notes.append(
             f"{len(tuned_on):,} of these patients chose the model's checkpoint or thresholds, so the scores are "
             "somewhat too high. Report the test split."

@@ -12,7 +12,8 @@ from cineloop.inference.model import Model
 from cineloop.labels import Split
 from cineloop.report.markdown import render_markdown
 from cineloop.tasks.constant import constant_scores
-from cineloop.tasks.evaluation import Evaluation, evaluate_unguarded, patients_seen
+from cineloop.tasks.evaluation import Evaluation, evaluate_unguarded
+from cineloop.tasks.seen import doubt_about, patients_seen
 from cineloop.tasks.selection import Selection
 from cineloop.tracking.decisions import Evidence
 from cineloop.tracking.transfer import fetch_model
@@ -103,11 +104,11 @@ class Trial:
 
     def _evaluate(self, model: Model, role: str, verdict: Verdict) -> Evaluation | None:
         """It goes on past an objection, so that the verdict gives them all."""
-        stills = self.selection.stills(Split.VAL)
-        if trained_on := patients_seen(model.seen.trained, stills):
+        if trained_on := patients_seen(model.seen.trained, self.selection, [Split.VAL]):
             verdict.objections.append(
                 f"The {role} was trained on {len(trained_on):,} of these validation patients, so its score is too "
                 "high. Give a dataset that neither model trained on."
+                + doubt_about(trained_on, model.seen.trained, self.selection)
             )
         try:
             evaluation = evaluate_unguarded(model, self.selection, [Split.VAL])
@@ -115,7 +116,7 @@ class Trial:
             why = str(error).replace(self.selection.dataset.location, "the dataset")
             verdict.objections.append(f"The {role} cannot be scored: {why}")
             return None
-        if tuned_on := patients_seen(model.seen.tuned, stills) & set(evaluation.rows["patient"]):
+        if tuned_on := patients_seen(model.seen.tuned, self.selection, [Split.VAL]) & set(evaluation.rows["patient"]):
             verdict.notes.append(
                 f"{len(tuned_on):,} of these patients also chose the {role}'s checkpoint or thresholds, so its score "
                 "is somewhat too high."

@@ -15,8 +15,8 @@ from cineloop.networks.shapes import SHAPES, EncoderShape, PretrainedShape
 from cineloop.recipes.settings import planned
 from cineloop.recipes.view import TUNED, ClassifierSettings
 from cineloop.sources.stills import STILL_SIZE
-from cineloop.tasks.evaluation import patients_seen
 from cineloop.tasks.loading import load_model, pinned
+from cineloop.tasks.seen import doubt_about, patients_seen
 from cineloop.tasks.selection import Selection
 
 # The rate that suits random weights would wipe out pretrained ones.
@@ -73,10 +73,11 @@ def inherit(model: Model, seen: Seen, synthetic: bool) -> None:
 
 
 def refuse_seen_validation(seen: Seen, name: str, selection: Selection) -> None:
-    if patients := patients_seen(seen.trained, selection.stills(Split.VAL)):
+    if patients := patients_seen(seen.trained, selection, [Split.VAL]):
         raise InputError(
             f"{name} was trained on {len(patients):,} of this run's validation patients, so nothing could be chosen "
             "or scored fairly on them. Use the --dev-size and --fold that it trained with, or another model."
+            + doubt_about(patients, seen.trained, selection)
         )
 
 

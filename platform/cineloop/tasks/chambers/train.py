@@ -8,7 +8,7 @@ from cineloop.analysis.shunt_fit import fit_grader
 from cineloop.batches import augment_outlined
 from cineloop.batches.worker import Worker
 from cineloop.inference.chambers import ChambersModel, ChambersSpec
-from cineloop.inference.model import Seen, short_hashes
+from cineloop.inference.model import Seen
 from cineloop.labels import Split
 from cineloop.methods.method import Method
 from cineloop.methods.segmentation import Consistency, Segmentation
@@ -17,6 +17,7 @@ from cineloop.recipes.chambers import ON_A_CPU, ON_A_GPU, ChambersSettings
 from cineloop.recipes.settings import planned
 from cineloop.tasks.chambers.frames import annotated_frames, load_other_frames, load_outlined, other_frames
 from cineloop.tasks.chambers.grades import measure_graded
+from cineloop.tasks.seen import traces
 from cineloop.tasks.selection import Selection, first_studies
 from cineloop.tasks.stills import check_batch
 from cineloop.tasks.trainer import Trainer
@@ -51,10 +52,7 @@ def train(settings: ChambersSettings, selection: Selection, trainer: Trainer) ->
     model.spec = spec.model_copy(update={"grader": grader})
 
     trained = [selection.stills(Split.TRAIN)] if settings.unlabeled_batch_size else [annotated, graded]
-    model.seen = Seen(
-        short_hashes(digest for rows in trained for digest in rows["pixel_hash"].unique(maintain_order=True)),
-        short_hashes(selection.masks(Split.VAL)["pixel_hash"].unique(maintain_order=True)),
-    )
+    model.seen = Seen(traces(selection, *trained), traces(selection, selection.masks(Split.VAL)))
     return model
 
 

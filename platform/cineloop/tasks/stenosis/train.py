@@ -11,7 +11,7 @@ from cineloop.analysis.pooling import Decision, Evidence, Pooling
 from cineloop.analysis.thresholds import best_decision, calibrate_studies, search_grid
 from cineloop.console import say
 from cineloop.errors import InputError
-from cineloop.inference.model import Seen, short_hashes
+from cineloop.inference.model import Seen
 from cineloop.inference.stenosis import StenosisModel, StenosisSpec, valve_views
 from cineloop.inference.view import ViewModel
 from cineloop.labels import Split, View
@@ -19,6 +19,7 @@ from cineloop.recipes import view as view_recipes
 from cineloop.recipes.budget import diagnosis_budget
 from cineloop.recipes.stenosis import DiagnosisSettings
 from cineloop.tasks.loading import load_model, pinned
+from cineloop.tasks.seen import traces
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.start import inherit, load_start, plan_start, refuse_seen_validation
 from cineloop.tasks.stenosis.build import build, labelled_stills
@@ -74,7 +75,7 @@ def train(settings: DiagnosisSettings, selection: Selection, trainer: Trainer) -
 
     trained = selection.stills(Split.TRAIN) if settings.method == "fixmatch" else stills
     tuned = labelled_stills(selection, Split.VAL)
-    model.seen = Seen(short_hashes(trained["pixel_hash"]), short_hashes(tuned["pixel_hash"]))
+    model.seen = Seen(traces(selection, trained), traces(selection, tuned))
     inherit(model, view_model.seen, view_model.origin.synthetic)
     inherit(model, start.seen, start.synthetic)
     model.ready()

@@ -7,7 +7,7 @@ import torch
 
 from cineloop.batches.worker import Worker
 from cineloop.errors import InputError
-from cineloop.inference.model import Seen, short_hashes
+from cineloop.inference.model import Seen
 from cineloop.inference.view import ViewModel, ViewSpec
 from cineloop.labels import Split
 from cineloop.methods.method import Method
@@ -16,6 +16,7 @@ from cineloop.networks.classifier import Classifier
 from cineloop.recipes.budget import view_budget
 from cineloop.recipes.settings import planned
 from cineloop.recipes.view import FixMatchSettings, ViewSettings
+from cineloop.tasks.seen import traces
 from cineloop.tasks.selection import Selection, first_studies
 from cineloop.tasks.start import Start, inherit, load_start, plan_start
 from cineloop.tasks.stills import AUGMENTATIONS, check_batch, load_labelled, with_pseudo_labels
@@ -53,7 +54,7 @@ def train(settings: ViewSettings, selection: Selection, trainer: Trainer, stage:
         trained = selection.stills(Split.TRAIN)
     else:
         trained = first_studies(labelled, "view", settings.labeled_studies, settings.seed)
-    model.seen = Seen(short_hashes(trained["pixel_hash"]), short_hashes(_labelled(selection, Split.VAL)["pixel_hash"]))
+    model.seen = Seen(traces(selection, trained), traces(selection, _labelled(selection, Split.VAL)))
     inherit(model, start.seen, start.synthetic)
     return model
 

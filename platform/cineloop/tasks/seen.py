@@ -1,0 +1,49 @@
+"""Recognising the patients that a model has met, in whatever dataset it met them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from cineloop.dataset.pseudonyms import KEY_VARIABLE
+from cineloop.inference.model import short_hashes
+from cineloop.labels import Split
+from cineloop.tasks.selection import Selection
+
+KNOWN_BY_ID = (
+    " Some are known only by their DICOM patient id. If the ids are shared by chance, as after two anonymisers have "
+    f"numbered their patients, ingest this data into a new dataset under another {KEY_VARIABLE}."
+)
+
+
+def traces(selection: Selection, *tables: pl.DataFrame) -> np.ndarray:
+    """What a model keeps of these rows: hashes of their pixels, and of their patients' keyed DICOM ids.
+
+    A sheet's or a folder's name for a patient is left out, since every lab has a patient 1.
+    """
+    rows = pl.concat(table.select("patient", "pixel_hash") for table in tables)
+    return np.union1d(short_hashes(rows["pixel_hash"]), _tag_hashes(_tags(selection, rows)))
+
+
+def patients_seen(hashes: np.ndarray, selection: Selection, splits: Sequence[Split]) -> set[str]:
+    stills = selection.stills(*splits)
+    tags = _tags(selection, stills)
+    return _by_pixels(hashes, stills) | set(tags["patient"].filter(np.isin(_tag_hashes(tags), hashes)))
+
+
+def doubt_about(patients: set[str], hashes: np.ndarray, selection: Selection) -> str:
+    """The end of a refusal of these patients. Equal pixels leave no doubt, and equal ids do."""
+    return KNOWN_BY_ID if patients - _by_pixels(hashes, selection.stills(*Split)) else ""
+
+
+def _by_pixels(hashes: np.ndarray, stills: pl.DataFrame) -> set[str]:
+    return set(stills["patient"].filter(np.isin(short_hashes(stills["pixel_hash"]), hashes)))
+
+
+def _tags(selection: Selection, rows: pl.DataFrame) -> pl.DataFrame:
+    tags = selection.dataset.images.select("patient", "patient_tag").drop_nulls().unique()
+    return tags.join(rows, on="patient", how="semi")
+
+
+def _tag_hashes(tags: pl.DataFrame) -> np.ndarray:
+    return short_hashes(tags["patient_tag"].str.slice(1))  # after the pseudonym's letter
