@@ -48,7 +48,7 @@ class Finish:
 
 RACES = {
     "views": Race("fixmatch", "balanced_accuracy", 0.005, (100, 200, 400, 800, 2_000, 4_000)),
-    "chambers": Race("segmentation", "dice", 0.001, (600, 1_200, 2_500, 4_500, 9_000)),
+    "chambers": Race("segmentation", "dice", 0.001, (500, 1_000, 1_500, 2_000, 4_000, 8_000)),
 }
 
 

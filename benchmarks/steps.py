@@ -6,6 +6,7 @@ A step's time does not depend on what the images show, so they are noise. PyTorc
 """
 
 import argparse
+import copy
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -79,9 +80,9 @@ def matrix_rate() -> float:
 
 
 def operations(network: torch.nn.Module, side: int, learning: int, guessing: int = 0) -> float:
-    """For images that go forwards and backwards, and images that only go forwards."""
+    """With plain convolutions, for images that go forwards and backwards, and images that only go forwards."""
     with FlopCounterMode(display=False) as counter, torch.no_grad():
-        network(torch.zeros(2, 1, side, side))
+        with_stock_layers(copy.deepcopy(network))(torch.zeros(2, 1, side, side))
     return counter.get_total_flops() / 2 * (3 * learning + guessing)
 
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from cineloop.batches.precision import best_device, mixed_precision, place
-from cineloop.networks import layers
+from cineloop.networks import layers, winograd
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -70,9 +70,9 @@ class Learner:
 
 
 def with_stock_layers(network: Network) -> Network:
-    """One of our networks as anyone would write it, with PyTorch's own batch norm and dropout."""
+    """One of our networks as anyone would write it, with PyTorch's own convolution, batch norm and dropout."""
     for module in network.modules():
-        if isinstance(module, layers.BatchNorm | layers.Dropout):
+        if isinstance(module, layers.BatchNorm | layers.Dropout | winograd.Convolution):
             module.__class__ = type(module).__base__
     return network
 

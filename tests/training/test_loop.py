@@ -39,7 +39,7 @@ def test_a_seed_fixes_the_result():
     assert not torch.equal(first.best_weights()["head.weight"], other.best_weights()["head.weight"])
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])
 def test_a_resumed_run_equals_an_uninterrupted_one(optimizer):
     schedule = replace(SHORT, optimizer=optimizer)
     whole = checkpoints(schedule)

@@ -17,7 +17,7 @@ class OutlineBudget:
     frames: int  # in a step, with masks and without
 
 
-ON_A_CPU = OutlineBudget("small", 2_500, 16)
+ON_A_CPU = OutlineBudget("small", 2_000, 16)
 ON_A_GPU = OutlineBudget("large", 9_000, 32)  # not yet run on a GPU
 
 
@@ -61,6 +61,6 @@ PUBLISHED = {
 }
 
 RECIPES: dict[str, Settings] = {
-    "segmentation": ChambersSettings(learning_rate=1e-2),
+    "segmentation": ChambersSettings(optimizer="muon", learning_rate=0.015, weight_decay=0.2),
     "segmentation-paper": ChambersSettings().changed(PUBLISHED),
 }

@@ -29,7 +29,9 @@ class Settings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     batch_size: int | None = Field(
         None, ge=1, le=MOST_IMAGES, description=f"Labelled images a step, over all workers. {CHOSEN}"
     )
-    optimizer: Optimizer = Field("adamw", description="sgd has Nesterov momentum 0.9.")
+    optimizer: Optimizer = Field(
+        "adamw", description="sgd and muon have Nesterov momentum 0.9. muon leaves norms and biases to adamw."
+    )
     learning_rate: float = Field(3e-3, gt=0, description="At its peak.")
     weight_decay: float = Field(0.1, ge=0, description="Not on norms or biases.")
     decay: Decay = Field("cosine", description="How the learning rate falls. fixmatch is cos(7πk/16K).")
