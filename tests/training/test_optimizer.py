@@ -34,7 +34,9 @@ def test_it_equals_pytorchs_optimiser_and_has_its_state(kind):
 
 @pytest.mark.parametrize("shape", [(8, 3, 3, 3), (12, 2, 1, 1), (5, 9)])
 def test_muon_equals_pytorchs_on_the_flattened_kernel_and_leaves_a_bias_to_adamw(shape, monkeypatch):
-    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.clone)  # PyTorch's would round to three digits
+    monkeypatch.setattr(
+        torch.Tensor, "bfloat16", lambda tensor: tensor.clone()
+    )  # PyTorch's would round to three digits
     torch.manual_seed(0)
     weight, bias = (
         nn.Parameter(torch.randn(shape).movedim(1, -1).contiguous().movedim(-1, 1)),
