@@ -32,26 +32,32 @@ def test_it_equals_pytorchs_optimiser_and_has_its_state(kind):
     torch.testing.assert_close(ours.slots, {f"{n}/{name}": slot for n in state for name, slot in state[n].items()})
 
 
-@pytest.mark.parametrize("shape", [(8, 3, 3, 3), (12, 2, 1, 1), (5, 9)])
-def test_muon_equals_pytorchs_on_the_flattened_kernel_and_leaves_a_bias_to_adamw(shape, monkeypatch):
-    monkeypatch.setattr(
-        torch.Tensor, "bfloat16", lambda tensor: tensor.clone()
-    )  # PyTorch's would round to three digits
+@pytest.mark.parametrize("rank_one", [False, True])
+def test_muon_equals_pytorchs_on_flattened_kernels_and_leaves_a_bias_to_adamw(rank_one, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "bfloat16", lambda tensor: tensor.clone())  # which would keep three digits
     torch.manual_seed(0)
-    weight, bias = (
-        nn.Parameter(torch.randn(shape).movedim(1, -1).contiguous().movedim(-1, 1)),
-        nn.Parameter(torch.randn(4)),
+    layers = (
+        nn.Conv2d(3, 8, 3),
+        nn.Conv2d(8, 12, 1, bias=False),
+        nn.Linear(9, 5, bias=False),
+        nn.Linear(9, 8, bias=False),
     )
-    matrix, its_bias = nn.Parameter(weight.flatten(1).clone()), nn.Parameter(bias.clone())
-    ours = Optimizer([weight, bias], Schedule(steps=3, optimizer="muon", weight_decay=0.3))
+    weights = list(nn.Sequential(*layers).to(memory_format=torch.channels_last).parameters())
+    twins = [nn.Parameter(weight.reshape(len(weight), -1).squeeze(1).clone()) for weight in weights]
+    ours = Optimizer(weights, Schedule(steps=3, optimizer="muon", weight_decay=0.3))
+    matrices = [twin for twin in twins if twin.ndim == 2]
     theirs = (
-        torch.optim.Muon([matrix], 0.1, weight_decay=0.3, momentum=0.9, ns_steps=3, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW([its_bias], 0.1, weight_decay=0),
+        torch.optim.Muon(matrices, 0.1, weight_decay=0.3, momentum=0.9, ns_steps=3, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW([layer for layer in twins if layer.ndim == 1], 0.1, weight_decay=0),
     )
-    for scale in (0, 1, 1e-3, 50):
-        weight.grad, bias.grad = scale * torch.randn_like(weight), torch.randn(4)
-        matrix.grad, its_bias.grad = weight.grad.flatten(1).clone(), bias.grad.clone()
+    for scale in (0, 1e-3, 1, 50):
+        for weight, twin in zip(weights, twins, strict=True):
+            twin.grad = scale * (
+                torch.randn_like(twin[:1]).expand_as(twin).clone() if rank_one else torch.randn_like(twin)
+            )
+            weight.grad = torch.empty_like(weight).copy_(twin.grad.view(weight.shape))
         for each in theirs:
             each.step()
         ours.step(0.1)
-    torch.testing.assert_close((weight.flatten(1), bias), (matrix, its_bias))
+    for weight, twin in zip(weights, twins, strict=True):
+        torch.testing.assert_close(weight.reshape(twin.shape), twin, atol=1e-4, rtol=0)

@@ -42,8 +42,7 @@ class Optimizer:
         gradients: list[Any] = [weight.grad for weight in weights]
         options: dict[str, Any] = {"lr": rate, "weight_decay": decay, "fused": True, "maximize": False}
         if kind == "muon":
-            for weight, gradient, velocity in zip(weights, gradients, slot("momentum_buffer"), strict=True):
-                muon(weight, gradient, velocity, rate, decay, MOMENTUM)
+            muon(weights, gradients, slot("momentum_buffer"), rate, decay, MOMENTUM)
         elif kind == "sgd":
             sgd(weights, gradients, slot("momentum_buffer"), momentum=MOMENTUM, dampening=0, nesterov=True, **options)
         else:
