@@ -164,7 +164,13 @@ class Ingestion:
             return None
         marks = set(sheet.rows[EXPORTED_FROM])
         earlier = (Dataset.open(store.location, version) for version in versions(store))
-        return next((dataset.images for dataset in earlier if dataset.mark in marks), Images.create_empty())
+        shown = [dataset for dataset in earlier if dataset.mark in marks]
+        if len(shown) > 1:
+            raise InputError(
+                f"{sheet.name} joins exports of versions {shown[0].version} and {shown[1].version} of the dataset, so "
+                f"its edits cannot be told from what changed in between. Ingest the rows of each {EXPORTED_FROM} apart."
+            )
+        return shown[0].images if shown else Images.create_empty()
 
     def _write_ledger(self, jobs: pl.DataFrame, scans: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
         """The scans to keep, one row an image, and the ids of those that the sheet excludes."""

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -35,6 +36,11 @@ def manifest_name(version: int) -> str:
 def versions(store: Store) -> list[int]:
     stems = (name.removeprefix("manifests/").removesuffix(".json") for name in store.names("manifests", ".json"))
     return [int(stem) for stem in stems if stem.isdecimal()]
+
+
+def is_dataset(location: str) -> bool:
+    """Whether a local folder holds one, or the start of one. It may be given in place of raw files."""
+    return any(any(Path(location).glob(pattern)) for pattern in (manifest_name(1), "receipts/*.parquet"))
 
 
 def _why_not(store: Store) -> str:

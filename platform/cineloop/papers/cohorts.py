@@ -5,8 +5,8 @@ import polars as pl
 
 from cineloop.dataset.reader import DEV_SIZE, FOLD
 from cineloop.labels import Split
-from cineloop.papers.experiment import Described, Gallery
-from cineloop.report.page import picture_uri
+from cineloop.papers.experiment import Described
+from cineloop.report.page import Gallery, picture_uri
 from cineloop.report.table import Table
 from cineloop.tasks.selection import Selection
 

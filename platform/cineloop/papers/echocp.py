@@ -19,14 +19,13 @@ from cineloop.papers.experiment import (
     Cell,
     Described,
     Finished,
-    Gallery,
     Results,
     galleries_of,
 )
 from cineloop.recipes.catalog import settings_for
 from cineloop.report.bubble_study import draw_curves
 from cineloop.report.figures import confusion_figure
-from cineloop.report.page import figure_uri
+from cineloop.report.page import Gallery, figure_uri
 from cineloop.report.table import Table
 from cineloop.tasks.chambers import train as chambers
 from cineloop.tasks.evaluation import evaluate_model

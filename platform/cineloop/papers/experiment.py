@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from cineloop.analysis.intervals import Estimate
 from cineloop.recipes.settings import Settings, planned
+from cineloop.report.page import Gallery
 from cineloop.report.table import Table
 from cineloop.tasks.selection import Selection
 
@@ -16,7 +17,6 @@ HEADINGS: dict[Column, str] = {"paper": "Our run of the published recipe", "defa
 SUFFIXES: dict[Column, str] = {"paper": "-paper", "default": ""}
 COLUMNS = ("Published", *HEADINGS.values())
 MISSING = "–"
-Gallery = list[tuple[str, str]]  # each picture's data URI and caption
 
 
 @dataclass(frozen=True)

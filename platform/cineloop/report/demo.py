@@ -10,14 +10,12 @@ from cineloop.inference.chambers import ChambersModel
 from cineloop.inference.model import Model
 from cineloop.labels import Severity
 from cineloop.report.bubble_study import draw_curves, overlay
-from cineloop.report.page import figure_uri, picture_uri
-
-Pictures = list[tuple[str, str]]
+from cineloop.report.page import Gallery, figure_uri, picture_uri
 
 STILLS_OF_EACH_VIEW, STILLS_OF_EACH_STUDY, FRAME_HEIGHT = 2, 3, 260
 
 
-def view_pictures(model: Model, dataset: Dataset) -> Pictures:
+def view_pictures(model: Model, dataset: Dataset) -> Gallery:
     shown = dataset.stills().filter(pl.col("view").is_in(model.classes), split="test")
     shown = shown.group_by("view").head(STILLS_OF_EACH_VIEW).sort("view")
     stills = dataset.pixels(shown["image"])
@@ -27,7 +25,7 @@ def view_pictures(model: Model, dataset: Dataset) -> Pictures:
     ]
 
 
-def stenosis_pictures(model: Model, dataset: Dataset) -> Pictures:
+def stenosis_pictures(model: Model, dataset: Dataset) -> Gallery:
     """The first study of each severity, by its weightiest stills."""
     pictures = []
     for severity in Severity:
@@ -41,7 +39,7 @@ def stenosis_pictures(model: Model, dataset: Dataset) -> Pictures:
     return pictures
 
 
-def shunt_pictures(model: Model, dataset: Dataset) -> Pictures:
+def shunt_pictures(model: Model, dataset: Dataset) -> Gallery:
     """The test video with the highest grade."""
     assert isinstance(model, ChambersModel)
     video = dataset.videos().filter(split="test").sort("grade", maintain_order=True).row(-1, named=True)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _templates = Environment(
     loader=PackageLoader("cineloop.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
+Gallery = list[tuple[str, str]]  # each picture's data URI and caption
 
 
 def render_page(template: str, /, **values: object) -> str:

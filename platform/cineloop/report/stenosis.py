@@ -10,6 +10,7 @@ from cineloop.analysis.calibration import reliability
 from cineloop.analysis.stenosis_scores import QUESTIONS, roc_curve, suspicion
 from cineloop.inference.saliency import grad_cam
 from cineloop.inference.stenosis import StenosisModel
+from cineloop.report.page import Gallery
 from cineloop.report.saliency import saliency_uris
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ MOST_CARDS, IMAGES_A_CARD = 300, 4
 class Card:
     title: str
     finding: str
-    pictures: list[tuple[str, str]]
+    pictures: Gallery
 
 
 def deciding(weights: np.ndarray) -> np.ndarray:

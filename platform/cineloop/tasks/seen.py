@@ -42,7 +42,8 @@ def _by_pixels(hashes: np.ndarray, stills: pl.DataFrame) -> set[str]:
 
 def _tags(selection: Selection, rows: pl.DataFrame) -> pl.DataFrame:
     tags = selection.dataset.images.select("patient", "patient_tag").drop_nulls().unique()
-    return tags.join(rows, on="patient", how="semi")
+    # One that a sheet divides among several patients is an anonymiser's stand-in, and names nobody.
+    return tags.filter(pl.col("patient_tag").is_unique()).join(rows, on="patient", how="semi")
 
 
 def _tag_hashes(tags: pl.DataFrame) -> np.ndarray:

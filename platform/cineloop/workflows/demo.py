@@ -14,8 +14,8 @@ from cineloop.analysis.intervals import Estimate
 from cineloop.console import say
 from cineloop.home import home
 from cineloop.recipes.catalog import settings_for
-from cineloop.report.demo import Pictures, shunt_pictures, stenosis_pictures, view_pictures
-from cineloop.report.page import write_page
+from cineloop.report.demo import shunt_pictures, stenosis_pictures, view_pictures
+from cineloop.report.page import Gallery, write_page
 from cineloop.sources import PHANTOM_MARK
 from cineloop.workflows.result import Result
 
@@ -53,7 +53,7 @@ class Chapter:
     verdict: str
     patients: int
     scores: dict[str, Estimate]
-    pictures: Pictures
+    pictures: Gallery
     links: dict[str, str]  # from the demo's page
 
 

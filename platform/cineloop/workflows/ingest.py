@@ -22,7 +22,7 @@ from cineloop.dataset.reader import (
     MASK_COLUMNS,
     VIDEO_COLUMNS,
     Dataset,
-    manifest_name,
+    is_dataset,
     versions,
 )
 from cineloop.dataset.remote import list_remote_source
@@ -169,7 +169,7 @@ def ingest(
 def _refuse_wrong_places(root: str, store: Store) -> None:
     if f"{root}/".startswith(f"{store.location}/"):
         raise InputError(f"The dataset {store.location} would hold its own source. Give it a folder of its own.")
-    if not root.startswith(S3) and Path(root, manifest_name(1)).is_file():
+    if is_dataset(root):
         raise InputError(f"{root} is a dataset already. SOURCE, the folder of raw files, comes first, then DATASET.")
     if not store.is_local or not (folder := Path(store.location)).exists():
         return

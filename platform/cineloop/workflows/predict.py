@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from cineloop.console import progress
+from cineloop.dataset.reader import is_dataset
 from cineloop.dataset.remote import list_remote_source
 from cineloop.dataset.storage import S3, Store, absolute
 from cineloop.errors import InputError
@@ -115,7 +116,7 @@ def predict(
 def _list(input: str | Path, labels: str | Path | None, mirror: bool) -> tuple[Source, Folder]:
     if (root := absolute(input)).startswith(S3):
         return list_remote_source(root, labels, (), dataset=""), Folder(root, mirror=mirror)
-    if Path(root, "manifests").is_dir() and Path(root, "receipts").is_dir():
+    if is_dataset(root):
         raise InputError(f"{input} is a dataset, and predict reads raw files. `cineloop evaluate` scores a dataset.")
     source = list_source(input, labels)
     return source, Folder(str(source.root), source.real_names, mirror)

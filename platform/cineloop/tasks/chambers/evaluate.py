@@ -14,7 +14,7 @@ from cineloop.errors import InputError
 from cineloop.inference.chambers import ChambersModel
 from cineloop.labels import Split
 from cineloop.report.outlines import colour_of, outlined
-from cineloop.report.page import picture_uri
+from cineloop.report.page import Gallery, picture_uri
 from cineloop.tasks.chambers.grades import measure_graded
 from cineloop.tasks.evaluation import Details, Evaluation
 from cineloop.tasks.selection import Selection
@@ -87,10 +87,8 @@ def _measure_outlines(
     return {"dice": table[..., 0], "hd95_mm" if in_mm else "hd95_pixels": table[..., 1]}
 
 
-def _galleries(
-    model: ChambersModel, dataset: Dataset, frames: pl.DataFrame, dices: np.ndarray
-) -> dict[str, list[tuple[str, str]]]:
-    def pictures(some: pl.DataFrame) -> list[tuple[str, str]]:
+def _galleries(model: ChambersModel, dataset: Dataset, frames: pl.DataFrame, dices: np.ndarray) -> dict[str, Gallery]:
+    def pictures(some: pl.DataFrame) -> Gallery:
         shown = []
         for (frame, truth), value in zip(dataset.annotated(some), some["_dice"], strict=True):
             drawn = outlined(frame, truth, dataset.mask_classes, PICTURE_HEIGHT)

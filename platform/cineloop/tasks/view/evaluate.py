@@ -10,6 +10,7 @@ from cineloop.errors import InputError
 from cineloop.inference.saliency import grad_cam
 from cineloop.inference.view import ViewModel
 from cineloop.labels import Split
+from cineloop.report.page import Gallery
 from cineloop.report.saliency import saliency_uris
 from cineloop.tasks.evaluation import Details, Evaluation
 from cineloop.tasks.selection import Selection
@@ -56,7 +57,7 @@ def evaluate(model: ViewModel, selection: Selection, splits: Sequence[Split]) ->
         figures = {"confusion_matrix": confusion_figure(counts, labels, model.classes)}
         return Details(figures, "view_scores.html", {"galleries": galleries})
 
-    def gallery(some: pl.DataFrame) -> list[tuple[str, str]]:
+    def gallery(some: pl.DataFrame) -> Gallery:
         stills = selection.dataset.pixels(some["image"])
         pictures = saliency_uris(stills, grad_cam(model.network, stills, some["_predicted"].to_numpy()))
         called = some.select("view", "_predicted", "_confidence", "image").iter_rows()
