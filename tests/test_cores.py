@@ -2,6 +2,7 @@ import os
 import signal
 import time
 from functools import partial
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -26,8 +27,11 @@ def meet(folder, caller, outcome, number):
 
 def test_a_small_job_starts_no_process(monkeypatch):
     monkeypatch.setattr(cores, "SECONDS_ALONE", 60)
-    assert list(cores.map_on_cores(lambda _: os.getpid(), range(3))) == [os.getpid()] * 3
+    monkeypatch.setattr(cores, "core_count", lambda: 2)
+    monkeypatch.setattr(cores, "Helper", helper := Mock())
+    assert list(cores.map_on_cores(time.sleep, [0.01] * 3)) == [None] * 3
     assert list(cores.map_on_cores(str, [])) == []
+    helper.assert_not_called()
 
 
 def test_the_user_can_ask_for_fewer_cores(monkeypatch):

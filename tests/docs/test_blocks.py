@@ -19,7 +19,7 @@ def given(tmp_path_factory):
 
 
 @pytest.fixture
-def terminal(given, tmp_path, monkeypatch):
+def terminal(given, tmp_path, monkeypatch, full_precision):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CINELOOP_ID_KEY", "one key, so that a page can add to the given datasets")
     with Terminal(monkeypatch, given.supply) as terminal:

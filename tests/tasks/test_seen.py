@@ -11,15 +11,15 @@ from tests.fitting import fitted
 from tests.sources import dicoms
 
 
-def scanned(folder, patients, year):
+def scanned(folder, patients, year, named=False):
     """An A2C and an A4C of each, with pixels of that year's own. The first two train, and the third validates."""
     rows = []
     (folder / "source").mkdir(parents=True)
     for place, (patient, split) in enumerate(zip(patients, ("train", "train", "val"), strict=True)):
         for number, view in enumerate(("A2C", "A4C"), start=10 * year + 2 * place):
-            tags = {"PatientID": patient, "SOPInstanceUID": f"1.2.{number}"}
+            tags = {"PatientID": patient, "SOPInstanceUID": f"1.2.{number}", "StudyInstanceUID": f"1.{year}.{place}"}
             dicoms.save(dicoms.dataset(still(number, 200)[None], **tags), folder / "source" / f"{number}.dcm")
-            rows.append({"file": f"{number}.dcm", "view": view, "split": split})
+            rows.append({"file": f"{number}.dcm", "view": view, "split": split} | ({"patient": place} if named else {}))
     write_sheet(folder / "source" / "labels.csv", rows)
     return Selection(cineloop.open_dataset(cineloop.ingest(folder / "source", folder / "data").dataset))
 
@@ -38,6 +38,12 @@ def test_a_later_scan_of_a_training_patient_is_refused_in_another_dataset(tmp_pa
     monkeypatch.setenv("CINELOOP_ID_KEY", "another hospital's")
     elsewhere = scanned(tmp_path / "elsewhere", ["MRN1", "MRN2", "MRN3"], 2026)
     assert not patients_seen(model.seen.trained, elsewhere, list(Split))
+
+
+def test_an_id_that_an_anonymiser_gave_to_everyone_joins_nobody(tmp_path):
+    lab = scanned(tmp_path, ["ANON0001"] * 3, 2024, named=True)
+    assert lab.cohort()["val patients"] == 1
+    assert not patients_seen(traces(lab, lab.stills(Split.TRAIN)), lab, [Split.VAL])
 
 
 def test_two_labs_sheets_may_number_their_patients_alike(tmp_path):

@@ -24,9 +24,10 @@ def test_a_run_is_kept_through_errors_and_ctrl_c_with_mlflow_in_the_clerk_alone(
         from cineloop.tracking.clerk import clerk
         from cineloop.tracking.run import Run
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
         with clerk():
-            threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
             with pytest.raises(KeyboardInterrupt):
+                threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
                 Run.start("cut short while it waits for its answer", {}, {})
             with pytest.raises(InputError, match="has no run"):
                 Run.open("0" * 32)

@@ -83,6 +83,11 @@ def test_an_old_sheet_changes_only_the_cells_that_were_edited(tmp_path):
     assert after.filter(patient=other)["view"].to_list() == ["PSAX"] * 2
     assert after.filter(pl.col("patient") != other).equals(corrected.filter(pl.col("patient") != other))
 
+    later = pl.read_csv(export(data, tmp_path / "later").sheet)
+    pl.concat([pl.read_csv(old).head(2), later.tail(2)]).write_csv(old)
+    with pytest.raises(InputError, match="joins exports of versions 1 and 3"):
+        ingest(old.parent, data)
+
 
 def test_one_exported_still_relabels_its_study_and_moves_its_patient(tmp_path):
     dataset = build_dataset(tmp_path, diagnoses=["none"])
