@@ -168,6 +168,18 @@ def test_a_palette_mask_gives_its_indices(tmp_path):
     np.testing.assert_array_equal(next(scan_from_array(STILL).masks(tmp_path / "m.png")), STILL % 4)
 
 
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "LA"])
+def test_a_grey_mask_saved_with_more_channels_gives_its_values(mode, tmp_path):
+    Image.fromarray(STILL % 4).convert(mode).save(tmp_path / "m.png")
+    np.testing.assert_array_equal(next(scan_from_array(STILL).masks(tmp_path / "m.png")), STILL % 4)
+
+
+def test_a_mask_in_colours_is_refused(tmp_path):
+    Image.fromarray(np.eye(3, dtype=np.uint8)[STILL % 3] * 255).save(tmp_path / "m.png")
+    with pytest.raises(Skipped, match="in colour"):
+        list(scan_from_array(STILL).masks(tmp_path / "m.png"))
+
+
 @pytest.mark.parametrize("mask", [CLIP[:3], np.tile(CLIP, (2, 1, 1)), CLIP[:, 1:], CLIP / 7, None])
 def test_a_mask_that_does_not_fit_is_refused(mask, tmp_path):
     path = tmp_path / "m.nii" if mask is None else write_nifti(tmp_path / "m.nii", mask)
