@@ -27,7 +27,7 @@ test: install
 	$(BIN)/$(PYTEST)
 
 test-unit: install
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/$(PYTEST) -m "not slow"
 
 coverage: install
 	$(BIN)/coverage erase
