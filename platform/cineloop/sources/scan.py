@@ -1,8 +1,10 @@
 """The one way from a file or an array to grey frames, for ingest and predict alike."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from datetime import date
 from itertools import islice
 from pathlib import Path
 
@@ -32,6 +34,8 @@ class Scan:
     """A 2D still or cine: grey uint8 (h, w) frames at their own resolution, cropped, overlays blanked, apex up.
 
     `first_frame` is the first that shows anything. `spacing_mm` is (row, column). What the file does not say is None.
+    `former_frames` are what earlier preprocessing versions made `first_frame`, where that differs: a model knows the
+    patients that it has seen by their stills.
     """
 
     first_frame: np.ndarray = field(repr=False)
@@ -41,6 +45,11 @@ class Scan:
     patient_id: str | None = field(default=None, repr=False)
     study_id: str | None = field(default=None, repr=False)
     instance_id: str | None = field(default=None, repr=False)
+    issuer: str | None = field(default=None, repr=False)  # of `patient_id`
+    accession: str | None = field(default=None, repr=False)
+    study_date: date | None = field(default=None, repr=False)
+    former_frames: tuple[np.ndarray, ...] = field(default=(), repr=False)
+    _source: np.ndarray | None = field(default=None, repr=False)
     _framing: Framing = field(default=_AS_IT_COMES, repr=False)
     _cine: Recording | None = field(default=None, repr=False)
 
@@ -48,6 +57,12 @@ class Scan:
     def turned(self) -> bool:
         """Whether the file has the apex down."""
         return self._framing.turned
+
+    @property
+    def source_hash(self) -> str:
+        """32 hex digits of the file's first grey frame that is not black, as decoded. No preprocessing alters it."""
+        source = self.first_frame if self._source is None else self._source
+        return hashlib.sha256(np.ascontiguousarray(source).data).hexdigest()[:32]
 
     def frames(self) -> Iterator[np.ndarray]:
         """Stream every frame, all with one crop. Raises Skipped if the file breaks off."""
@@ -83,7 +98,8 @@ class Scan:
     def mirrored(self) -> "Scan":
         """The same scan with left and right exchanged, in its frames and its masks."""
         framing = replace(self._framing, mirrored=not self._framing.mirrored)
-        return replace(self, first_frame=self.first_frame[:, ::-1].copy(), _framing=framing)
+        first, *former = (frame[:, ::-1].copy() for frame in (self.first_frame, *self.former_frames))
+        return replace(self, first_frame=first, former_frames=tuple(former), _framing=framing)
 
 
 def open_scan(path: str | Path) -> Scan:
@@ -91,7 +107,7 @@ def open_scan(path: str | Path) -> Scan:
     start = _start_of(path)
     still = decode_still(start)
     if still is not None and cv2.countNonZero(still):
-        return Scan(still)
+        return Scan(still, _source=still)
     format_name = formats.format_of(start)
     with decoding():
         recording = formats.read(Path(path).absolute(), format_name)
@@ -118,8 +134,12 @@ def _scan_of(recording: Recording, may_be_prepared: bool) -> Scan:
         recording.patient_id,
         recording.study_id,
         recording.instance_id,
-        framing,
-        recording if recording.frame_count > 1 else None,
+        recording.issuer,
+        recording.accession,
+        recording.study_date,
+        _source=grey,
+        _framing=framing,
+        _cine=recording if recording.frame_count > 1 else None,
     )
 
 

@@ -25,6 +25,7 @@ class Reason(StrEnum):
     COLOUR_DOPPLER = "colour Doppler"
     SPECTRAL_DOPPLER = "spectral Doppler"
     M_MODE = "M-mode"
+    SEVERAL_PANES = "several panes"
     BAD_MASK = "bad mask"
 
 

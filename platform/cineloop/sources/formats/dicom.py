@@ -46,6 +46,9 @@ def read(path: Path) -> Recording:
             patient_id=dicom_tags.text(header, "PatientID"),
             study_id=dicom_tags.text(header, "StudyInstanceUID"),
             instance_id=dicom_tags.text(header, "SOPInstanceUID"),
+            issuer=dicom_tags.issuer(header),
+            accession=dicom_tags.text(header, "AccessionNumber"),
+            study_date=dicom_tags.study_date(header),
             tagged_as=dicom_tags.other_mode(header),
         )
 

@@ -1,5 +1,8 @@
 """What an ultrasound file's tags say. A tag that is absent or makes no sense gives None, never a guess."""
 
+from contextlib import suppress
+from datetime import date
+
 import numpy as np
 from pydicom import Dataset
 
@@ -13,6 +16,18 @@ _CENTIMETRES = 3
 
 def text(header: Dataset, keyword: str) -> str | None:
     return str(header.get(keyword) or "").strip() or None
+
+
+def issuer(header: Dataset) -> str | None:
+    qualifiers = header.get("IssuerOfPatientIDQualifiersSequence") or [Dataset()]
+    return text(header, "IssuerOfPatientID") or text(qualifiers[0], "UniversalEntityID")
+
+
+def study_date(header: Dataset) -> date | None:
+    for keyword in ("StudyDate", "ContentDate", "AcquisitionDate", "AcquisitionDateTime"):
+        with suppress(ValueError):  # old files write 1997.04.24
+            return date.fromisoformat((text(header, keyword) or "").replace(".", "").replace("-", "")[:8])
+    return None
 
 
 def fps(header: Dataset) -> float | None:

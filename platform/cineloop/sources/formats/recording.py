@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import date
 
 import cv2
 import numpy as np
@@ -22,6 +23,9 @@ class Recording:
     patient_id: str | None = None
     study_id: str | None = None
     instance_id: str | None = None
+    issuer: str | None = None
+    accession: str | None = None
+    study_date: date | None = None
     tagged_as: Reason | None = None  # Doppler or M-mode, by the file's own word
     lumas: Frames | None = None  # the same frames in grey, where the format stores brightness apart from colour
 
