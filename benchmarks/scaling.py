@@ -16,7 +16,7 @@ from cineloop.batches.worker import Worker
 from cineloop.cluster.placement import Placement
 from cineloop.cluster.session import connect
 from cineloop.cluster.train import run_workers
-from cineloop.recipes.budget import ON_A_CPU, Budget
+from cineloop.tasks.image.budget import ON_A_CPU, Budget
 
 REPEATS, SECONDS = 5, 1.0
 BUDGETS = (ON_A_CPU[5_000], ON_A_CPU[None])  # the defaults for CAMUS and for TMED-2

@@ -18,14 +18,14 @@ import tyro
 
 from benchmarks.drawn_studies import replay_script, write_avi
 from benchmarks.real_beats import BEATS, KEPT_ASIDE, NO_CAVITY, real_beat
-from cineloop.analysis.shunt_fit import cross_validated_baseline
-from cineloop.analysis.shunt_scores import GradedStudy, given_grades, score_given
-from cineloop.inference.bubble_study import BubbleStudy
-from cineloop.inference.chambers import ChambersModel
 from cineloop.labels import Grade
 from cineloop.phantoms.echocp import write_echocp
 from cineloop.phantoms.study_script import Course
 from cineloop.sources.scan import open_scan
+from cineloop.tasks.chambers.bubble_study import BubbleStudy
+from cineloop.tasks.chambers.model import ChambersModel
+from cineloop.tasks.chambers.shunt_fit import cross_validated_baseline
+from cineloop.tasks.chambers.shunt_scores import GradedStudy, given_grades, score_given
 from cineloop.tasks.loading import load_model
 
 LONG_CLIP_FRAMES = 1500

@@ -2,7 +2,7 @@
 
 from cineloop.networks.classifier import Classifier
 from cineloop.networks.shapes import SHAPES
-from cineloop.recipes.budget import Budget, view_budget
+from cineloop.tasks.image.budget import Budget, view_budget
 
 GPUS = (1, 2, 8, 16, 64)
 # Measured on one H100: milliseconds for a step of 250 images, and for launching a step without a CUDA graph.

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cineloop.analysis.overlap import dice
-from cineloop.inference.chambers import ChambersModel
 from cineloop.sources.scan import open_scan
+from cineloop.tasks.chambers.model import ChambersModel
+from cineloop.tasks.chambers.overlap import dice
 from cineloop.tasks.loading import load_model
 
 

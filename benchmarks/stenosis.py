@@ -15,15 +15,15 @@ import polars as pl
 import cineloop
 from cineloop.analysis.intervals import Scores
 from cineloop.analysis.metrics import classification_scores
-from cineloop.analysis.pooling import Decision, Evidence, diagnose, image_weights, study_probabilities
-from cineloop.analysis.thresholds import search_grid
 from cineloop.dataset.reader import Dataset
 from cineloop.labels import AORTIC_VALVE_VIEWS, Severity, Split
 from cineloop.phantoms.tmed2 import POOL, SETS, draw_patient
 from cineloop.tasks.loading import load_model
 from cineloop.tasks.selection import Selection
-from cineloop.tasks.stenosis.studies import Diagnosed
-from cineloop.tasks.stenosis.train import calibrate_views
+from cineloop.tasks.study.pooling import Decision, Evidence, diagnose, image_weights, study_probabilities
+from cineloop.tasks.study.studies import Diagnosed
+from cineloop.tasks.study.thresholds import search_grid
+from cineloop.tasks.study.train import calibrate_views
 
 PATIENTS, OTHER_SEED, VIEW_STEPS = 300, 1, 800
 VIEW_RECIPES = {"supervised": {}, "fixmatch": {"quota": 0}}  # the paper's FixMatch has no quota

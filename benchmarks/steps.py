@@ -33,7 +33,7 @@ from cineloop.methods.fixmatch import FixMatch, Teacher
 from cineloop.methods.supervised import Labelled, LabelScheme, Supervised
 from cineloop.networks.classifier import Classifier
 from cineloop.networks.shapes import SHAPES
-from cineloop.recipes.budget import Budget, view_budget
+from cineloop.tasks.image.budget import Budget, view_budget
 from cineloop.training.memory import memory_kept
 from cineloop.training.schedule import Schedule
 from cineloop.training.state import State

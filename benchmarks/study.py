@@ -25,11 +25,11 @@ from benchmarks.peers.segmentation import Settings, dynunet, for_inference, segm
 from benchmarks.peers.training import DEVICE, ON_A_GPU
 from benchmarks.timing import in_turns, print_table, ratios, seconds, spread
 from cineloop.labels import Grade
-from cineloop.networks.unet import UNETS, build_unet
 from cineloop.phantoms.echocp import with_screen
 from cineloop.phantoms.four_chamber import Heart
 from cineloop.phantoms.study_script import write_script
 from cineloop.sources.scan import open_scan
+from cineloop.tasks.chambers.unet import UNETS, build_unet
 
 FRAMES = 954
 SAMPLE = FRAMES if ON_A_GPU else 8  # of the networks that need minutes on a CPU

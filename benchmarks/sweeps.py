@@ -16,22 +16,22 @@ import numpy as np
 import cineloop
 from benchmarks import timing
 from benchmarks.timing import print_table
-from cineloop.analysis.pooling import Decision, Evidence
-from cineloop.analysis.thresholds import hit_scores
 from cineloop.cluster.placement import in_this_process
 from cineloop.cluster.session import connect
 from cineloop.cluster.study import Study, spread
 from cineloop.dataset.reader import Dataset
 from cineloop.dataset.storage import Store
-from cineloop.recipes.catalog import settings_for
-from cineloop.sweeps import gamma, view_thresholds
-from cineloop.sweeps.scorers import view_hits
-from cineloop.sweeps.space import space_of
-from cineloop.sweeps.thresholds import CANDIDATES, Scored, score_candidates
-from cineloop.sweeps.training import SCORE
 from cineloop.tasks import task
+from cineloop.tasks.catalog import settings_for
 from cineloop.tasks.job import Job
+from cineloop.tasks.search import gamma, view_thresholds
+from cineloop.tasks.search.scorers import view_hits
+from cineloop.tasks.search.space import space_of
+from cineloop.tasks.search.thresholds import CANDIDATES, Scored, score_candidates
+from cineloop.tasks.search.training import SCORE
 from cineloop.tasks.selection import Selection
+from cineloop.tasks.study.pooling import Decision, Evidence
+from cineloop.tasks.study.thresholds import hit_scores
 from cineloop.tasks.trainer import Trainer
 from cineloop.tracking.run import Run
 

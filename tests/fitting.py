@@ -4,8 +4,8 @@ import tempfile
 
 from cineloop.cluster.placement import in_this_process
 from cineloop.dataset.storage import Store
-from cineloop.recipes.catalog import settings_for
 from cineloop.tasks import task
+from cineloop.tasks.catalog import settings_for
 from cineloop.tasks.job import Job
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.trainer import Trainer

@@ -3,8 +3,8 @@
 import torch
 from torch import nn
 
-from cineloop.inference.chambers import ChambersModel, ChambersSpec
-from cineloop.networks.unet import UNETS
+from cineloop.tasks.chambers.model import ChambersModel, ChambersSpec
+from cineloop.tasks.chambers.unet import UNETS
 
 
 def bright_is_first(classes=("LV",), level=0.5, steady=True):

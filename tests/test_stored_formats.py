@@ -13,15 +13,15 @@ import cineloop
 from cineloop.batches.worker import Worker
 from cineloop.dataset.decode import digest
 from cineloop.dataset.storage import Store
-from cineloop.inference.view import ViewModel
 from cineloop.labels import Split
 from cineloop.networks.classifier import Classifier
 from cineloop.tasks.checkpoints import Checkpoints
+from cineloop.tasks.image.model import ViewModel
+from cineloop.tasks.image.train import build
 from cineloop.tasks.job import Job
 from cineloop.tasks.seen import patients_seen
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.start import load_start
-from cineloop.tasks.view.train import build
 from cineloop.training.loop import fit
 from cineloop.training.state import State
 

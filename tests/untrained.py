@@ -2,12 +2,12 @@
 
 import torch
 
-from cineloop.analysis.baselines import Baselines
-from cineloop.inference.chambers import ChambersModel, ChambersSpec
-from cineloop.inference.stenosis import StenosisModel, StenosisSpec
-from cineloop.inference.view import ViewModel, ViewSpec
 from cineloop.networks.shapes import SHAPES
-from cineloop.networks.unet import UNetShape
+from cineloop.tasks.chambers.model import ChambersModel, ChambersSpec
+from cineloop.tasks.chambers.unet import UNetShape
+from cineloop.tasks.image.model import ViewModel, ViewSpec
+from cineloop.tasks.study.baselines import Baselines
+from cineloop.tasks.study.model import StenosisModel, StenosisSpec
 
 
 def untrained(kind="view", views=("PLAX", "PSAX")):
@@ -28,7 +28,7 @@ def untrained(kind="view", views=("PLAX", "PSAX")):
 
 
 def registered(model, name):
+    from cineloop.tasks.registration import register
     from cineloop.tracking.run import Run
-    from cineloop.tracking.transfer import register
 
     return register(model, name, Run.start(name, {}, {}).id, "A card", {})

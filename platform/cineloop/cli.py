@@ -100,7 +100,10 @@ def _parse(command: Callable[..., Any], flags: list[str]) -> tuple[tuple[Any, ..
     parameters = [_shown(each, hints[each.name]) for each in declared if each.kind is not each.VAR_KEYWORD]
     settings = []
     if len(parameters) < len(declared):
-        settings = _setting_flags(sys.modules[command.__module__].default_settings(flags))
+        from cineloop.sources.layouts.tmed2_schemes import SchemeFlags
+
+        module = sys.modules[command.__module__]
+        settings = _setting_flags(SchemeFlags() if "scheme" in hints else module.default_settings(flags))
     parameters += [
         *settings,
         _flag("json", tyro.conf.FlagCreatePairsOff[bool], False, help="Print one JSON object.", help_behavior_hint=""),

@@ -15,7 +15,7 @@ import pytest
 
 import cineloop
 from cineloop.cli import main
-from cineloop.recipes.catalog import settings_for
+from cineloop.tasks.catalog import settings_for
 from tests.commands import CHECKOUT, as_a_guest, free_port
 
 FEW_STEPS = {"steps": 30, "validations": 1}

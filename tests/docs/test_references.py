@@ -11,7 +11,7 @@ import pytest
 
 import cineloop
 from cineloop.cli import main
-from cineloop.recipes.catalog import RECIPES
+from cineloop.tasks.catalog import RECIPES
 from tests.commands import CHECKOUT, as_a_guest
 from tests.docs.pages import PAGES, anchors, blocks, links, spans
 from tests.docs.terminal import check_script

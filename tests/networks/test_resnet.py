@@ -3,7 +3,7 @@ import torch
 
 from cineloop.networks.classifier import Classifier
 from cineloop.networks.shapes import SHAPES
-from cineloop.recipes.budget import view_budget
+from cineloop.tasks.image.budget import view_budget
 
 TMED2_TRAINING_STILLS = 425_304
 

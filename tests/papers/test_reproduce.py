@@ -44,7 +44,7 @@ def test_tmed2s_tables_put_each_figure_in_its_column():
     scores = {"paper": (0.6, 0.7, 0.8), "default": (0.9, 0.9, 0.9)}
     finished = [
         (
-            Cell(column, Selection(None, 479, fold), {}),
+            Cell(column, Selection(None, f"DEV479-fold{fold}"), {}),
             Results(metrics={"stenosis/fixmatch/thresholds": exactly(value)}),
         )
         for column, values in scores.items()

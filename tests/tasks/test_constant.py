@@ -3,8 +3,8 @@ import polars as pl
 import pytest
 
 from cineloop.analysis.metrics import classification_scores
-from cineloop.analysis.shunt_scores import GradedStudy, score_given
 from cineloop.labels import Split
+from cineloop.tasks.chambers.shunt_scores import GradedStudy, score_given
 from cineloop.tasks.constant import constant_scores
 from cineloop.tasks.evaluation import Evaluation, evaluate_model
 from cineloop.tasks.selection import Selection

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 import cineloop
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
-from cineloop.networks.unet import UNETS
+from cineloop.tasks.chambers.unet import UNETS
 from cineloop.tasks.loading import load_model
 from tests.builders import build_dataset
 from tests.fitting import fitted

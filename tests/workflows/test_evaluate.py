@@ -8,8 +8,8 @@ import torch
 
 import cineloop
 from cineloop.errors import InputError
-from cineloop.inference.chambers import ChambersModel
-from cineloop.inference.model import Origin, Seen, short_hashes
+from cineloop.tasks.chambers.model import ChambersModel
+from cineloop.tasks.model import Origin, Seen, short_hashes
 from tests.builders import write_picture, write_sheet, write_source
 from tests.untrained import untrained
 

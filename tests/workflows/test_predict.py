@@ -4,8 +4,8 @@ import pytest
 import cineloop
 from cineloop.errors import InputError
 from cineloop.helper import Helper
-from cineloop.inference.view import ViewModel
 from cineloop.tasks import prediction
+from cineloop.tasks.image.model import ViewModel
 from tests.builders import still, write_picture
 from tests.commands import CHECKOUT
 from tests.untrained import untrained

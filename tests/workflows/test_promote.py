@@ -10,8 +10,8 @@ import cineloop
 from cineloop.cluster.servers import LOOPBACK, Server, serving
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
-from cineloop.inference.model import Seen, short_hashes
 from cineloop.report.markdown import as_text
+from cineloop.tasks.model import Seen, short_hashes
 from cineloop.tracking.store import tracking
 from tests.builders import build_dataset
 from tests.commands import free_port, run_here

@@ -8,16 +8,16 @@ import polars as pl
 import pytest
 
 import cineloop
-from cineloop.analysis.pooling import Decision
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
-from cineloop.inference.model import Seen, short_hashes
 from cineloop.labels import Split
 from cineloop.tasks.evaluation import evaluate_model
 from cineloop.tasks.loading import load_model
+from cineloop.tasks.model import Seen, short_hashes
 from cineloop.tasks.seen import patients_seen
 from cineloop.tasks.selection import Selection
-from cineloop.tasks.stenosis.studies import FewerLabels
+from cineloop.tasks.study.pooling import Decision
+from cineloop.tasks.study.studies import FewerLabels
 from tests.builders import build_dataset, files_of, write_source
 from tests.fitting import fitted
 

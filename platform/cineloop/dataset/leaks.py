@@ -5,8 +5,9 @@ from typing import Literal
 import polars as pl
 from pydantic import BaseModel
 
-from cineloop.dataset.reader import DEV_SIZE, FOLD, Dataset
+from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
+from cineloop.sources.layouts.tmed2_schemes import DEFAULT_SCHEME
 
 HOW_TO_MEND = (
     "`cineloop inspect` shows them all, and the ledger names their files. To mend it, ingest again with a sheet that "
@@ -41,8 +42,8 @@ def find_duplicates(stills: pl.DataFrame) -> list[Repeat]:
     return _repeats("pixels", stills.filter(pl.len().over("pixel_hash", "split") > 1), "pixel_hash", "split")
 
 
-def refuse_leaks(dataset: Dataset, dev_size: int = DEV_SIZE, fold: int = FOLD) -> None:
-    if leaks := find_leaks(dataset.stills(dev_size, fold)):
+def refuse_leaks(dataset: Dataset, scheme: str = DEFAULT_SCHEME) -> None:
+    if leaks := find_leaks(dataset.stills(scheme)):
         first = leaks[0]
         shared = "one patient's" if first.kind == "patient" else "the same pixels"
         raise InputError(

@@ -16,12 +16,12 @@ import polars as pl
 from cineloop.dataset.parts import PIXELS_A_READ, READERS, gather_rows, read_rows, stream_rows
 from cineloop.dataset.storage import Store, absolute
 from cineloop.errors import InputError
-from cineloop.labels import Split
+from cineloop.labels import READY_MADE, Label, Split
 from cineloop.schemas.manifest import FORMAT_VERSION, Manifest
+from cineloop.sources.layouts.tmed2_schemes import DEFAULT_SCHEME, SchemeFlags, as_flags, chosen_scheme
 from cineloop.sources.sheet import KEPT
 from cineloop.sources.stills import Preprocessing
 
-DEV_SIZE, FOLD = 479, 0
 FOLDERS = ("manifests", "tables", "stills", "videos", "masks", "receipts")
 COMMON_COLUMNS = ("image", "patient", "study", "split", "pixel_hash")
 STILL_COLUMNS = (*COMMON_COLUMNS, "view", "diagnosis")
@@ -133,9 +133,15 @@ class Dataset:
         return self.manifest.layouts
 
     @property
-    def schemes(self) -> tuple[tuple[int, int], ...]:
-        """Each (dev_size, fold) that can be chosen. A dataset other than TMED-2 has only the default."""
-        return self.manifest.schemes or ((DEV_SIZE, FOLD),)
+    def schemes(self) -> tuple[str, ...]:
+        """The split schemes that can be chosen."""
+        named = (SchemeFlags(dev_size=size, fold=fold).scheme for size, fold in self.manifest.schemes)
+        return tuple(named) or (DEFAULT_SCHEME,)
+
+    @property
+    def labels(self) -> dict[str, Label]:
+        """By name. `stills()` has a column for each."""
+        return {label.name: label for label in READY_MADE}
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -158,26 +164,26 @@ class Dataset:
     def folds(self) -> pl.DataFrame:
         return read_table(self.store, self.manifest.folds)
 
-    def stills(self, dev_size: int = DEV_SIZE, fold: int = FOLD) -> pl.DataFrame:
+    def stills(self, scheme: str | None = None, **flags: int) -> pl.DataFrame:
         """One row a still that the scheme uses. The unlabelled pool is the rows whose split is train."""
-        return self._public(self.used(dev_size, fold), STILL_COLUMNS)
+        return self._public(self.used(scheme, **flags), STILL_COLUMNS)
 
-    def videos(self, dev_size: int = DEV_SIZE, fold: int = FOLD) -> pl.DataFrame:
+    def videos(self, scheme: str | None = None, **flags: int) -> pl.DataFrame:
         """One row a cine that is stored whole. It shares its `image` with the still of its first frame."""
-        return self._public(self.used(dev_size, fold).drop_nulls("video_part"), VIDEO_COLUMNS)
+        return self._public(self.used(scheme, **flags).drop_nulls("video_part"), VIDEO_COLUMNS)
 
-    def masks(self, dev_size: int = DEV_SIZE, fold: int = FOLD) -> pl.DataFrame:
+    def masks(self, scheme: str | None = None, **flags: int) -> pl.DataFrame:
         """One row an annotated frame, of a still (`frames` is 1) or of a video."""
-        rows = self.used(dev_size, fold).drop_nulls("mask_part").rename({"mask_frames": "frame"}).explode("frame")
+        rows = self.used(scheme, **flags).drop_nulls("mask_part").rename({"mask_frames": "frame"}).explode("frame")
         return self._public(rows, MASK_COLUMNS)
 
-    def used(self, dev_size: int = DEV_SIZE, fold: int = FOLD) -> pl.DataFrame:
-        """The images table under one scheme."""
-        if (dev_size, fold) not in self.schemes:
-            choices = ", ".join(f"{size}/{number}" for size, number in self.manifest.schemes)
-            fix = f"It has: {choices}." if choices else "Only TMED-2 has them, so leave both out."
-            raise InputError(f"{self.location} has no --dev-size {dev_size} with --fold {fold}. {fix}")
-        return apply_scheme(self.images, self.folds.filter(dev_size=dev_size, fold=fold), self.manifest.drop_leaks)
+    def used(self, scheme: str | None = None, **flags: int) -> pl.DataFrame:
+        """The images table under one scheme, given by its name or by TMED-2's flags."""
+        if (scheme := scheme or chosen_scheme(flags)) not in self.schemes:
+            choices = "; ".join(map(as_flags, self.schemes))
+            fix = f"It has: {choices}." if self.manifest.schemes else "Only TMED-2 has them, so leave both out."
+            raise InputError(f"{self.location} has no {as_flags(scheme)}. {fix}")
+        return apply_scheme(self.images, self.folds.filter(**dict(SchemeFlags.of(scheme))), self.manifest.drop_leaks)
 
     def pixels(self, images: Sequence[str] | pl.Series) -> np.ndarray:
         """Those stills, in that order, as uint8 (n, 112, 112)."""

@@ -3,11 +3,11 @@
 import cv2
 import polars as pl
 
-from cineloop.dataset.reader import DEV_SIZE, FOLD
 from cineloop.labels import Split
 from cineloop.papers.experiment import Described
 from cineloop.report.page import Gallery, picture_uri
 from cineloop.report.table import Table
+from cineloop.sources.layouts.tmed2_schemes import as_flags
 from cineloop.tasks.selection import Selection
 
 EXAMPLES, FRAMES_OF_EACH, PICTURE_WIDTH = 3, 3, 170
@@ -38,7 +38,7 @@ def tmed2_cohort(selection: Selection) -> Described:
     ]
     patients = stills.filter(study_has("diagnosis") | study_has("view"))["patient"].n_unique()
     note = (
-        f"Studies / images with a view label / images without, at --dev-size {DEV_SIZE} and --fold {FOLD}. "
+        f"Studies / images with a view label / images without, at {as_flags(selection.scheme)}. "
         f"{patients:,} patients have a label, against the {TMED2_LABELLED_PATIENTS:,} of Table 2."
     )
     shown = stills.drop_nulls("view").sample(fraction=1, shuffle=True, seed=0).group_by("view").head(EXAMPLES)

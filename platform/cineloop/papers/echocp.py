@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from cineloop.analysis.shunt_scores import NO_GRADE
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
-from cineloop.inference.chambers import ChambersModel
 from cineloop.labels import Grade, Split
 from cineloop.papers.cohorts import echocp_cohort
 from cineloop.papers.experiment import (
@@ -22,12 +20,14 @@ from cineloop.papers.experiment import (
     Results,
     galleries_of,
 )
-from cineloop.recipes.catalog import settings_for
-from cineloop.report.bubble_study import draw_curves
 from cineloop.report.figures import confusion_figure
 from cineloop.report.page import Gallery, figure_uri
 from cineloop.report.table import Table
+from cineloop.tasks.catalog import settings_for
 from cineloop.tasks.chambers import train as chambers
+from cineloop.tasks.chambers.evidence import draw_curves
+from cineloop.tasks.chambers.model import ChambersModel
+from cineloop.tasks.chambers.shunt_scores import NO_GRADE
 from cineloop.tasks.evaluation import evaluate_model
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.trainer import Trainer

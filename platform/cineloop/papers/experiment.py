@@ -7,10 +7,11 @@ from matplotlib.figure import Figure
 from pydantic import BaseModel
 
 from cineloop.analysis.intervals import Estimate
-from cineloop.recipes.settings import Settings, planned
 from cineloop.report.page import Gallery
 from cineloop.report.table import Table
+from cineloop.sources.layouts.tmed2_schemes import SchemeFlags
 from cineloop.tasks.selection import Selection
+from cineloop.tasks.settings import Settings, planned
 
 Column = Literal["paper", "default"]
 HEADINGS: dict[Column, str] = {"paper": "Our run of the published recipe", "default": "Our default"}
@@ -28,8 +29,12 @@ class Cell:
     networks: dict[str, Settings]  # planned
 
     @property
+    def flags(self) -> SchemeFlags:
+        return SchemeFlags.of(self.selection.scheme)
+
+    @property
     def name(self) -> str:
-        return f"{self.column}-{self.selection.dev_size}-{self.selection.fold}"
+        return f"{self.column}-{self.flags.dev_size}-{self.flags.fold}"
 
 
 class Results(BaseModel, frozen=True):

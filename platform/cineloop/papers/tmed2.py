@@ -8,11 +8,8 @@ from matplotlib.figure import Figure
 from cineloop.analysis.intervals import Estimate
 from cineloop.analysis.learning_curve import PowerLaw
 from cineloop.analysis.metrics import classification_scores
-from cineloop.analysis.pooling import Decision, diagnose, study_probabilities
-from cineloop.dataset.reader import DEV_SIZE, FOLD, Dataset
+from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
-from cineloop.inference.stenosis import StenosisModel
-from cineloop.inference.view import ViewModel
 from cineloop.labels import Severity, Split, View
 from cineloop.papers.cohorts import tmed2_cohort
 from cineloop.papers.experiment import (
@@ -27,16 +24,20 @@ from cineloop.papers.experiment import (
     Results,
     galleries_of,
 )
-from cineloop.recipes.catalog import settings_for
 from cineloop.report.learning_curve import Curve, draw_curves, mean_and_spread
 from cineloop.report.table import Table
+from cineloop.sources.layouts.tmed2_schemes import DEFAULT_SCHEME, SchemeFlags
+from cineloop.tasks.catalog import settings_for
 from cineloop.tasks.evaluation import evaluate_model
+from cineloop.tasks.image import train as views
+from cineloop.tasks.image.model import ViewModel
 from cineloop.tasks.seen import patients_seen, traces
 from cineloop.tasks.selection import Selection
-from cineloop.tasks.stenosis import train as diagnosis
-from cineloop.tasks.stenosis.studies import Diagnosed
+from cineloop.tasks.study import train as diagnosis
+from cineloop.tasks.study.model import StenosisModel
+from cineloop.tasks.study.pooling import Decision, diagnose, study_probabilities
+from cineloop.tasks.study.studies import Diagnosed
 from cineloop.tasks.trainer import Trainer
-from cineloop.tasks.view import train as views
 
 TITLE = "TMED-2"
 QUICK = "fold 0 only, the tiny network, 60 steps, and batches of 16"
@@ -73,7 +74,7 @@ describe_data = tmed2_cohort
 
 
 def is_the_papers(dataset: Dataset) -> bool:
-    diagnosed = dataset.stills(DEV_SIZE, FOLD).drop_nulls("diagnosis")["study"].n_unique()
+    diagnosed = dataset.stills().drop_nulls("diagnosis")["study"].n_unique()
     return dataset.layouts == ("tmed2",) and diagnosed == DIAGNOSED_STUDIES
 
 
@@ -85,15 +86,15 @@ def plan(dataset: Dataset, outside: Dataset | None, quick: bool, gpu: bool) -> l
         inside = Selection(dataset)
         if patients_seen(traces(inside, inside.stills(*Split)), Selection(outside), list(Split)):
             raise InputError(f"{outside.location} shares patients with {dataset.location}, so it is no outside test.")
-    schemes = sorted(scheme for scheme in dataset.schemes if not quick or scheme[1] == FOLD)
+    schemes = [scheme for scheme in dataset.schemes if not quick or SchemeFlags.of(scheme).fold == 0]
     return [
-        _cell(column, Selection(dataset, *scheme), quick, gpu) for column in reversed(HEADINGS) for scheme in schemes
+        _cell(column, Selection(dataset, scheme), quick, gpu) for column in reversed(HEADINGS) for scheme in schemes
     ]
 
 
 def _cell(column: Column, selection: Selection, quick: bool, gpu: bool) -> Cell:
     def settings(recipe: str, **changes: Any) -> Any:
-        changes |= {"dev_size": selection.dev_size, "fold": selection.fold}
+        changes |= dict(SchemeFlags.of(selection.scheme))
         if quick:
             changes |= QUICK_SETTINGS | ({"unlabeled_batch_size": 16} if recipe == "fixmatch" else {})
         return settings_for(recipe + SUFFIXES[column], changes=changes)
@@ -103,7 +104,7 @@ def _cell(column: Column, selection: Selection, quick: bool, gpu: bool) -> Cell:
     if selection.stills(Split.TRAIN)["diagnosis"].is_not_null().any():
         Diagnosed.of(selection, [Split.TEST])
         first = networks["supervised"]
-        gamma = {"gamma": GAMMAS[selection.fold]} if column == "paper" else {}
+        gamma = {"gamma": GAMMAS[first.fold]} if column == "paper" else {}
         asked = settings("diagnosis", view_network=first.network, view_steps=first.steps, **gamma)
         networks["diagnosis"] = diagnosis.plan(asked, selection, gpu)
     return Cell(column, selection, networks)
@@ -118,7 +119,7 @@ def carry_out(cell: Cell, trainer: Trainer, outside: Dataset | None) -> Results:
     for method, viewer in viewers.items():
         evaluation = evaluate_model(viewer.ready(), selection, [Split.TEST])
         metrics[f"view/{method}"] = evaluation.scores.estimates()["balanced_accuracy"]
-        if (method, selection.dev_size, selection.fold) == ("fixmatch", DEV_SIZE, FOLD):
+        if (method, selection.scheme) == ("fixmatch", DEFAULT_SCHEME):
             drawn = evaluation.details().values["galleries"]
             galleries = {f"{heading} of FixMatch, with Grad-CAM (Figure E.1)": each for heading, each in drawn.items()}
         if outside:
@@ -174,17 +175,17 @@ def describe(finished: Finished) -> Described:
     return Described(findings, figures, tables, galleries_of(finished))
 
 
-def _scores(finished: Finished, column: Column, metric: str) -> list[tuple[Selection, Estimate]]:
-    return [(c.selection, r.metrics[metric]) for c, r in finished if c.column == column and metric in r.metrics]
+def _scores(finished: Finished, column: Column, metric: str) -> list[tuple[SchemeFlags, Estimate]]:
+    return [(c.flags, r.metrics[metric]) for c, r in finished if c.column == column and metric in r.metrics]
 
 
 def _table(finished: Finished, part: str, names: dict[str, str], title: str) -> Table:
     def ours(column: Column, metric: str, size: int) -> str:
-        folds = [score for selection, score in _scores(finished, column, metric) if selection.dev_size == size]
+        folds = [score for flags, score in _scores(finished, column, metric) if flags.dev_size == size]
         return str(folds[0]) if len(folds) == 1 else mean_and_spread([score.value for score in folds])
 
     rows = []
-    for size in sorted({cell.selection.dev_size for cell, _ in finished}):
+    for size in sorted({cell.flags.dev_size for cell, _ in finished}):
         for key, name in names.items():
             published = PUBLISHED.get(metric := f"{part}/{key}", {}).get(size)
             rows.append((size, name, _shown(published), *(ours(column, metric, size) for column in HEADINGS)))
@@ -197,7 +198,7 @@ def _table(finished: Finished, part: str, names: dict[str, str], title: str) -> 
 def _thresholds_table(finished: Finished) -> Table:
     def ours(column: Column, key: str) -> object:
         scores = _scores(finished, column, f"stenosis/{key}")
-        return next((score for each, score in scores if (each.dev_size, each.fold) == (DEV_SIZE, FOLD)), MISSING)
+        return next((score for each, score in scores if each.scheme == DEFAULT_SCHEME), MISSING)
 
     rows = [(STRATEGIES[k], _shown(value), *(ours(c, k) for c in HEADINGS)) for k, value in PUBLISHED_FOLD_0.items()]
     return Table("Stenosis on fold 0, without and with thresholds (Appendix C.2)", ("Method", *COLUMNS), rows)

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_templates = Environment(
-    loader=PackageLoader("cineloop.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-)
+# A task's own templates are named from the folder of tasks, such as `study/templates/cards.html`.
+_loader = ChoiceLoader([PackageLoader("cineloop.report"), PackageLoader("cineloop", "tasks")])
+_templates = Environment(loader=_loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
 Gallery = list[tuple[str, str]]  # each picture's data URI and caption
 
 

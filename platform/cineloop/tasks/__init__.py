@@ -13,6 +13,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Literal
 
+FOLDERS = {"view": "image", "stenosis": "study", "chambers": "chambers"}
+
 
 def task(kind: str, part: Literal["train", "evaluate", "predict"]) -> ModuleType:
-    return import_module(f"{__name__}.{kind}.{part}")
+    return import_module(f"{__name__}.{FOLDERS[kind]}.{part}")

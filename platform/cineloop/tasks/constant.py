@@ -5,9 +5,9 @@ import numpy as np
 import polars as pl
 
 from cineloop.analysis.intervals import Scores, mean_of_defined
-from cineloop.analysis.overlap import dice, overlap_scores
 from cineloop.dataset.reader import Dataset
 from cineloop.labels import View
+from cineloop.tasks.chambers.overlap import dice, overlap_scores
 from cineloop.tasks.evaluation import Evaluation
 
 OUTLINE_SIDE = 96

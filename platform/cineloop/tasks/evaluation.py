@@ -11,9 +11,9 @@ import polars as pl
 from cineloop.analysis.gate import DECIDING, is_gated
 from cineloop.analysis.intervals import Scores
 from cineloop.errors import InputError
-from cineloop.inference.model import Model
 from cineloop.labels import Split
 from cineloop.tasks import task
+from cineloop.tasks.model import Model
 from cineloop.tasks.seen import doubt_about, patients_seen
 from cineloop.tasks.selection import Selection
 
@@ -81,7 +81,7 @@ def evaluate_model(model: Model, selection: Selection, splits: Sequence[Split]) 
     if dataset.synthetic or model.origin.synthetic:
         which = "data is" if dataset.synthetic else "model's training data was"
         notes.append(f"The {which} synthetic: these figures say nothing about real patients.")
-    scheme = f", dev size {selection.dev_size}, fold {selection.fold}" if len(dataset.schemes) > 1 else ""
+    scheme = f", {selection.scheme}" if len(dataset.schemes) > 1 else ""
     subject = (
         f"{len(evaluation.rows):,} {evaluation.unit} of {evaluation.rows['patient'].n_unique():,} patients, from "
         f"version {dataset.version} of the dataset (fingerprint {dataset.fingerprint[:12]}{scheme})."

@@ -6,20 +6,20 @@ from typing import Any, Self
 from cineloop.analysis.gate import DECIDING
 from cineloop.analysis.intervals import Estimate
 from cineloop.dataset.reader import Dataset
-from cineloop.inference.model import Model, Origin
 from cineloop.labels import Split
-from cineloop.recipes.catalog import settings_for
-from cineloop.recipes.settings import Settings
 from cineloop.report.markdown import render_markdown
 from cineloop.tasks import task
+from cineloop.tasks.catalog import settings_for
 from cineloop.tasks.description import Description, checkpoints_root
 from cineloop.tasks.evaluation import evaluate_model
+from cineloop.tasks.model import Model, Origin
 from cineloop.tasks.readiness import Needs, require
+from cineloop.tasks.registration import register
 from cineloop.tasks.scorecard import Scorecard
 from cineloop.tasks.selection import Selection
+from cineloop.tasks.settings import Settings
 from cineloop.tasks.trainer import Trainer
 from cineloop.tracking.run import Run, patiently, without_paths
-from cineloop.tracking.transfer import register
 
 
 def require_for_training(dataset: str) -> None:
@@ -52,7 +52,7 @@ class Job(Description, frozen=True):
         return settings_for(self.recipe, changes=self.planned)
 
     def selection(self) -> Selection:
-        return Selection(self.open_dataset(), self.settings.dev_size, self.settings.fold)
+        return Selection(self.open_dataset(), self.settings.scheme)
 
     def start(self, parent: str | None = None) -> Run:
         tags = {"recipe": self.recipe, "dataset_fingerprint": self.fingerprint}

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cineloop.errors import InputError
-from cineloop.inference.model import Model, read_model
+from cineloop.tasks.model import Model, read_model
 
 
 def is_registered(model: str | Path) -> bool:
@@ -23,7 +23,7 @@ def pinned(model: str) -> str:
 def load_model(model: str | Path, kind: str | None = None) -> Model:
     """From `models:/NAME/VERSION`, `models:/NAME@ALIAS` or a packaged folder, which needs no MLflow."""
     if is_registered(model):
-        from cineloop.tracking.transfer import fetch_model
+        from cineloop.tasks.registration import fetch_model
 
         loaded = fetch_model(str(model))
     else:

@@ -15,9 +15,9 @@ from cineloop.cluster.mapping import map_here_at_first, map_on_ray
 from cineloop.cores import map_on_cores
 from cineloop.dataset.storage import S3, Store
 from cineloop.errors import InputError
-from cineloop.inference.model import Model
 from cineloop.sources.scan import Reason, Scan, Skipped, open_scan
 from cineloop.tasks import task
+from cineloop.tasks.model import Model
 from cineloop.tasks.readiness import Needs, require
 
 OK, SKIPPED, NON_DIAGNOSTIC = "ok", "skipped", "non-diagnostic"

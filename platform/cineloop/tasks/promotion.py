@@ -8,15 +8,16 @@ from pydantic import TypeAdapter
 
 from cineloop.analysis.gate import DECIDING, Comparison, Rules, compare, objections
 from cineloop.errors import InputError
-from cineloop.inference.model import Model
 from cineloop.labels import Split
 from cineloop.report.markdown import render_markdown
+from cineloop.sources.layouts.tmed2_schemes import SchemeFlags
 from cineloop.tasks.constant import constant_scores
 from cineloop.tasks.evaluation import Evaluation, evaluate_unguarded
+from cineloop.tasks.model import Model
+from cineloop.tasks.registration import fetch_model
 from cineloop.tasks.seen import doubt_about, patients_seen
 from cineloop.tasks.selection import Selection
 from cineloop.tracking.decisions import Evidence
-from cineloop.tracking.transfer import fetch_model
 
 DEMO = "demo-"
 LONGEST_OBJECTION = 400
@@ -72,8 +73,7 @@ class Trial:
         data: dict[str, Any] = {
             "fingerprint": selection.dataset.fingerprint,
             "split": Split.VAL.value,
-            "dev_size": selection.dev_size,
-            "fold": selection.fold,
+            **SchemeFlags.of(selection.scheme).model_dump(),
         }
         record = {"data": data, "rules": self.rules.model_dump()}
         metrics = {

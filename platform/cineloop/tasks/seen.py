@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from cineloop.dataset.pseudonyms import KEY_VARIABLE
-from cineloop.inference.model import short_hashes
 from cineloop.labels import Split
+from cineloop.tasks.model import short_hashes
 from cineloop.tasks.selection import Selection
 
 KNOWN_BY_ID = (

@@ -8,32 +8,32 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from cineloop.dataset.reader import DEV_SIZE, FOLD, Dataset
+from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
 from cineloop.labels import Split
+from cineloop.sources.layouts.tmed2_schemes import DEFAULT_SCHEME
 
 
 @dataclass(frozen=True)
 class Selection:
     dataset: Dataset
-    dev_size: int = DEV_SIZE
-    fold: int = FOLD
+    scheme: str = DEFAULT_SCHEME
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(getattr(self, field.name) for field in fields(self))  # without the cached table
 
     @cached_property
     def _stills(self) -> pl.DataFrame:
-        return self.dataset.stills(self.dev_size, self.fold)
+        return self.dataset.stills(self.scheme)
 
     def stills(self, *splits: Split) -> pl.DataFrame:
         return _within(self._stills, splits)
 
     def videos(self, *splits: Split) -> pl.DataFrame:
-        return _within(self.dataset.videos(self.dev_size, self.fold), splits)
+        return _within(self.dataset.videos(self.scheme), splits)
 
     def masks(self, *splits: Split) -> pl.DataFrame:
-        return _within(self.dataset.masks(self.dev_size, self.fold), splits)
+        return _within(self.dataset.masks(self.scheme), splits)
 
     def place(self, splits: Sequence[Split]) -> str:
         """For a message."""

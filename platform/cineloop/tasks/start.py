@@ -7,17 +7,17 @@ from typing import TypeVar
 from torch import Tensor
 
 from cineloop.errors import InputError
-from cineloop.inference.model import DESCRIPTION, Model, Origin, Seen
 from cineloop.labels import Split
 from cineloop.networks.classifier import Classifier
 from cineloop.networks.pretrained import read_pretrained
 from cineloop.networks.shapes import SHAPES, EncoderShape, PretrainedShape
-from cineloop.recipes.settings import planned
-from cineloop.recipes.view import TUNED, ClassifierSettings
 from cineloop.sources.stills import STILL_SIZE
+from cineloop.tasks.image.settings import TUNED, ClassifierSettings
 from cineloop.tasks.loading import load_model, pinned
+from cineloop.tasks.model import DESCRIPTION, Model, Origin, Seen
 from cineloop.tasks.seen import doubt_about, patients_seen
 from cineloop.tasks.selection import Selection
+from cineloop.tasks.settings import planned
 
 # The rate that suits random weights would wipe out pretrained ones.
 CONVOLUTION_RATE, TRANSFORMER_RATE = 1e-3, 1e-4

@@ -15,8 +15,8 @@ from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
 from cineloop.methods.fixmatch import FixMatch
 from cineloop.methods.supervised import Labelled, Supervised
-from cineloop.recipes.settings import planned
-from cineloop.recipes.view import PseudoLabelSettings
+from cineloop.tasks.image.settings import PseudoLabelSettings
+from cineloop.tasks.settings import planned
 
 AUGMENTATIONS: Mapping[str, augment.Augmentation] = {
     "none": augment.unchanged,

@@ -12,8 +12,8 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 
-from cineloop.inference.model import Model, read_model
 from cineloop.sources.scan import Scan, Skipped, open_scan, scan_from_array
+from cineloop.tasks.model import Model, read_model
 
 MOST_ITEMS = 1024
 EXPECTED = (

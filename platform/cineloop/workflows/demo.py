@@ -13,10 +13,10 @@ import cineloop
 from cineloop.analysis.intervals import Estimate
 from cineloop.console import say
 from cineloop.home import home
-from cineloop.recipes.catalog import settings_for
-from cineloop.report.demo import shunt_pictures, stenosis_pictures, view_pictures
 from cineloop.report.page import Gallery, write_page
 from cineloop.sources import PHANTOM_MARK
+from cineloop.tasks.catalog import settings_for
+from cineloop.workflows.demo_pictures import shunt_pictures, stenosis_pictures, view_pictures
 from cineloop.workflows.result import Result
 
 Layout = Literal["tmed2", "echocp"]

@@ -8,16 +8,17 @@ from secrets import token_hex
 from typing import Literal
 
 from cineloop.analysis.intervals import Estimate
-from cineloop.dataset.reader import DEV_SIZE, FOLD, Dataset
+from cineloop.dataset.reader import Dataset
 from cineloop.dataset.storage import filling, local_folder
 from cineloop.errors import InputError, no_such
 from cineloop.home import home
-from cineloop.inference.model import Model
 from cineloop.labels import Split
 from cineloop.report.page import figure_pdf
 from cineloop.report.scores import Group, Scored, all_notes, score_tables, scores_workbook
+from cineloop.sources.layouts.tmed2_schemes import chosen_scheme
 from cineloop.tasks.evaluation import Details, evaluate_model, refuse_trained_on
 from cineloop.tasks.loading import is_registered, load_model, pinned
+from cineloop.tasks.model import Model
 from cineloop.tasks.scorecard import Scorecard, report_files
 from cineloop.tasks.selection import Selection
 from cineloop.workflows.result import Result
@@ -51,8 +52,7 @@ def evaluate(
     split: Literal["train", "val", "test", "all"] = "test",
     by: Sequence[str] = (),
     out: str | Path | None = None,
-    dev_size: int = DEV_SIZE,
-    fold: int = FOLD,
+    **scheme: int,
 ) -> Evaluated:
     """Score models on patients that they never trained on, with intervals, a report and a spreadsheet.
 
@@ -63,12 +63,11 @@ def evaluate(
         split: Which patients. `all` suits a dataset from elsewhere.
         by: Columns kept at ingest, such as site or maker, to give results by.
         out: A new or empty folder for the report, the spreadsheet and PDF figures. By default under CINELOOP_HOME.
-        dev_size: Which of TMED-2's labelled sets: 56, 165 or 479.
-        fold: Which of TMED-2's splits: 0, 1 or 2.
+        scheme: `dev_size` and `fold`, for TMED-2.
     """
     if split not in SPLITS:
         raise no_such("split", split, SPLITS)
-    selection, by = Selection(Dataset.open(data), dev_size, fold), [by] if isinstance(by, str) else by
+    selection, by = Selection(Dataset.open(data), chosen_scheme(scheme)), [by] if isinstance(by, str) else by
     _check_columns(selection.dataset, by)
     names = [pinned(str(each)) if is_registered(each) else str(each) for each in (model, *others)]
     models = _comparable(names)

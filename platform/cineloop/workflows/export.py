@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 from cineloop.dataset.export import export_stills
-from cineloop.dataset.reader import DEV_SIZE, FOLD, Dataset
+from cineloop.dataset.reader import Dataset
 from cineloop.dataset.storage import local_folder
 from cineloop.errors import InputError
+from cineloop.sources.layouts.tmed2_schemes import chosen_scheme
 from cineloop.sources.problems import counted
 from cineloop.workflows.result import Result
 
@@ -28,8 +29,7 @@ def export(
     /,
     *,
     split: Literal["train", "val", "test"] | None = None,
-    dev_size: int = DEV_SIZE,
-    fold: int = FOLD,
+    **scheme: int,
 ) -> Exported:
     """Write a dataset's stills as pictures, with a sheet to label them in. `ingest` reads the folder back.
 
@@ -37,11 +37,10 @@ def export(
         dataset: A local path or an s3:// URI.
         out: A new or empty folder.
         split: Only this split's stills.
-        dev_size: Which of TMED-2's labelled-set sizes gives that split: 56, 165 or 479.
-        fold: Which of its folds: 0, 1 or 2.
+        scheme: `dev_size` and `fold`, for TMED-2.
     """
     opened = Dataset.open(dataset)
-    images = (opened.stills(dev_size, fold).filter(split=split) if split else opened.images)["image"]
+    images = (opened.stills(chosen_scheme(scheme)).filter(split=split) if split else opened.images)["image"]
     if images.is_empty():
         raise InputError(f"{opened.location} has no still in the split {split}.")
     sheet = export_stills(opened, images, local_folder(out))

@@ -16,8 +16,6 @@ from cineloop.dataset.ledger import count_skipped, write_problems
 from cineloop.dataset.mask_classes import UNNAMED
 from cineloop.dataset.pseudonyms import Pseudonyms
 from cineloop.dataset.reader import (
-    DEV_SIZE,
-    FOLD,
     FOLDERS,
     MASK_COLUMNS,
     VIDEO_COLUMNS,
@@ -30,6 +28,7 @@ from cineloop.dataset.storage import S3, Store, absolute
 from cineloop.errors import InputError
 from cineloop.home import home
 from cineloop.labels import Split
+from cineloop.sources.layouts.tmed2_schemes import DEFAULT_SCHEME
 from cineloop.sources.listing import list_source
 from cineloop.sources.problems import Problem, counted, some
 from cineloop.workflows.result import Result
@@ -136,7 +135,7 @@ def ingest(
         interrupt.add_note("What was decoded is kept. Run the same command to go on from there.")
         raise
 
-    used = made.used(*((DEV_SIZE, FOLD) if (DEV_SIZE, FOLD) in made.schemes else made.schemes[-1]))
+    used = made.used(DEFAULT_SCHEME if DEFAULT_SCHEME in made.schemes else made.schemes[-1])
     splits = {split: counts["patients"] for split, counts in cohort.by_split(used).items()}
     classes = {column: table for column in cohort.CLASS_UNITS if (table := cohort.by_class(used, column))}
     empty = [split for split, share in shares.items() if share and not splits[split]]

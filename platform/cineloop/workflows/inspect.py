@@ -7,11 +7,12 @@ import polars as pl
 
 from cineloop.dataset import cohort, ledger
 from cineloop.dataset.leaks import HOW_TO_MEND, Repeat, find_duplicates, find_leaks
-from cineloop.dataset.reader import DEV_SIZE, FOLD, Dataset
+from cineloop.dataset.reader import Dataset
 from cineloop.dataset.storage import local_folder
 from cineloop.home import home
 from cineloop.report.cohort import Picture, legend, outlined
 from cineloop.report.page import data_uri, picture_uri, write_page
+from cineloop.sources.layouts.tmed2_schemes import as_flags, chosen_scheme
 from cineloop.workflows.result import Result
 
 STILLS_A_SHEET, MASKS_SHOWN, REPEATS_SHOWN = 18, 10, 50
@@ -42,20 +43,17 @@ class Inspected(Result, frozen=True):
         )
 
 
-def inspect(
-    dataset: str | Path, /, *, out: str | Path | None = None, dev_size: int = DEV_SIZE, fold: int = FOLD
-) -> Inspected:
+def inspect(dataset: str | Path, /, *, out: str | Path | None = None, **scheme: int) -> Inspected:
     """Count a dataset, look for leaks and duplicates, and write a page with pictures of what was kept and set aside.
 
     Args:
         dataset: A local path or an s3:// URI.
         out: The HTML file to write. By default it goes under CINELOOP_HOME.
-        dev_size: Which of TMED-2's labelled-set sizes: 56, 165 or 479.
-        fold: Which of its folds: 0, 1 or 2.
+        scheme: `dev_size` and `fold`, for TMED-2.
     """
-    opened = Dataset.open(dataset)
-    used = opened.used(dev_size, fold)
-    name = f"inspect-{opened.fingerprint[:12]}-{dev_size}-{fold}.html"
+    opened, chosen = Dataset.open(dataset), chosen_scheme(scheme)
+    used = opened.used(chosen)
+    name = f"inspect-{opened.fingerprint[:12]}-{chosen}.html"
     result = Inspected(
         **cohort.totals(opened.images),
         splits=cohort.by_split(used),
@@ -65,7 +63,7 @@ def inspect(
         fingerprint=opened.fingerprint,
         report=local_folder(out) if out else home("reports") / name,
     )
-    masks = _sample(opened.masks(dev_size, fold), MASKS_SHOWN)
+    masks = _sample(opened.masks(chosen), MASKS_SHOWN)
     classes = {
         f"{column} ({units})": cohort.by_class(used, column) for column, (_, units) in cohort.CLASS_UNITS.items()
     }
@@ -76,7 +74,7 @@ def inspect(
         title=f"Dataset {Path(opened.location).name}, version {opened.version}",
         result=result,
         synthetic=opened.synthetic,
-        scheme=(dev_size, fold) if opened.manifest.schemes else None,
+        scheme=as_flags(chosen) if opened.manifest.schemes else None,
         left_out=len(opened.images) - len(used),
         nameless=opened.images["given_patient"].null_count(),
         classes={title: table for title, table in classes.items() if table},

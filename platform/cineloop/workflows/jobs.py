@@ -40,7 +40,7 @@ def _training_demo(recipe: str) -> list[str]:
 
 
 def _sweep_demo(name: str) -> list[str]:
-    from cineloop.recipes.catalog import RECIPES
+    from cineloop.tasks.catalog import RECIPES
     from cineloop.workflows.demo import LAYOUTS, SETTINGS, demo_dataset
 
     if name == "gamma":

@@ -6,9 +6,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cineloop.dataset.storage import filling, local_folder
-from cineloop.inference.model import CARD, read_model
 from cineloop.report.markdown import as_text
 from cineloop.tasks.loading import is_registered, pinned
+from cineloop.tasks.model import CARD, read_model
 from cineloop.tracking.registry import download
 from cineloop.workflows.result import Result
 

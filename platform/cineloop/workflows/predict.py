@@ -11,13 +11,13 @@ from cineloop.dataset.reader import is_dataset
 from cineloop.dataset.remote import list_remote_source
 from cineloop.dataset.storage import S3, Store, absolute
 from cineloop.errors import InputError
-from cineloop.inference.model import Model
 from cineloop.report.page import write_page
 from cineloop.sources.labelling import identify
 from cineloop.sources.listing import Source, list_source
 from cineloop.sources.spelling import as_text
 from cineloop.tasks import task
 from cineloop.tasks.loading import is_registered, load_model, pinned
+from cineloop.tasks.model import Model
 from cineloop.tasks.outputs import PREDICTIONS, RECORD, REPORT, Outputs
 from cineloop.tasks.prediction import (
     SKIPPED,

@@ -7,9 +7,10 @@ from pydantic import Field
 
 from cineloop.analysis.gate import Comparison, Lead, Rules
 from cineloop.console import say
-from cineloop.dataset.reader import DEV_SIZE, FOLD, Dataset
+from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError, no_such
 from cineloop.report.table import aligned
+from cineloop.sources.layouts.tmed2_schemes import chosen_scheme
 from cineloop.tasks.promotion import Trial
 from cineloop.tasks.selection import Selection
 from cineloop.tracking.decisions import Entry, checked_reason
@@ -67,8 +68,7 @@ def promote(
     class_tolerance: float = USUAL.class_tolerance,
     force: bool = False,
     reason: str = "",
-    dev_size: int = DEV_SIZE,
-    fold: int = FOLD,
+    **scheme: int,
 ) -> Promoted:
     """Make a version the champion, if it earns that on validation patients. A refusal exits with status 3.
 
@@ -82,8 +82,7 @@ def promote(
         class_tolerance: How far a class's interval may lie below the champion's.
         force: Promote it whatever the gate says. This needs --reason.
         reason: Why, for the history.
-        dev_size: Which of TMED-2's labelled sets: 56, 165 or 479.
-        fold: Which of TMED-2's splits: 0, 1 or 2.
+        scheme: `dev_size` and `fold`, for TMED-2.
     """
     if not (reason := checked_reason(reason)) and force:
         raise InputError('--force needs a reason, which is recorded. Add --reason "WHY".')
@@ -94,7 +93,7 @@ def promote(
     rules = Rules(
         min_patients=min_patients, beat_constant=beat_constant, tolerance=tolerance, class_tolerance=class_tolerance
     )
-    selection = Selection(Dataset.open(data), dev_size, fold)
+    selection = Selection(Dataset.open(data), chosen_scheme(scheme))
     candidate = pin(str(model))
     history = History(candidate.name)
     trial = None

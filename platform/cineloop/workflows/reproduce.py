@@ -19,6 +19,7 @@ from cineloop.errors import InputError, no_such
 from cineloop.home import home
 from cineloop.papers.experiment import HEADINGS, Cell, Finished, Results, work_in_words
 from cineloop.report.findings import findings_files
+from cineloop.sources.layouts.tmed2_schemes import as_flags
 from cineloop.tasks.description import run_store
 from cineloop.tasks.job import require_for_training
 from cineloop.tasks.selection import Selection
@@ -63,8 +64,8 @@ def reproduce(
     with placed(workers) as placement:
         require_for_training(dataset.location)
         cells: list[Cell] = experiment.plan(dataset, other, quick, placement.gpus > 0)
-        for dev_size, fold in {(cell.selection.dev_size, cell.selection.fold) for cell in cells}:
-            refuse_leaks(dataset, dev_size, fold)
+        for scheme in {cell.selection.scheme for cell in cells}:
+            refuse_leaks(dataset, scheme)
         key = _key(paper, dataset, cells)
         store = run_store(key)
         _announce([cell for cell in cells if not _kept(store, cell, other)], placement, quick, warnings)
@@ -150,7 +151,7 @@ def _results(
 ) -> Results:
     if kept := _kept(store, cell, outside):
         return kept
-    say(f"{HEADINGS[cell.column]}, --dev-size {cell.selection.dev_size}, --fold {cell.selection.fold}.")
+    say(f"{HEADINGS[cell.column]}, {as_flags(cell.selection.scheme)}.")
     run = Run.start(cell.name, {}, {}, parent.id)
     for name, settings in cell.networks.items():
         run.log_settings(f"{name}.yaml", settings.model_dump(mode="json"))

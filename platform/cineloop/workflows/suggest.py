@@ -9,11 +9,12 @@ import polars as pl
 
 from cineloop.console import progress
 from cineloop.dataset.export import export_stills
-from cineloop.dataset.reader import DEV_SIZE, FOLD, Dataset
+from cineloop.dataset.reader import Dataset
 from cineloop.dataset.storage import filling, local_folder
 from cineloop.errors import InputError
-from cineloop.inference.view import ViewModel
 from cineloop.labels import Split
+from cineloop.sources.layouts.tmed2_schemes import chosen_scheme
+from cineloop.tasks.image.model import ViewModel
 from cineloop.tasks.loading import load_model
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.stills import stored_outputs
@@ -42,8 +43,7 @@ def suggest(
     data: str | Path,
     out: str | Path,
     count: int = 50,
-    dev_size: int = DEV_SIZE,
-    fold: int = FOLD,
+    **scheme: int,
 ) -> Suggested:
     """Write the unlabelled training images that a view model is least sure of, spread over patients, for labelling.
 
@@ -52,15 +52,16 @@ def suggest(
         data: A dataset that `cineloop ingest` made.
         out: A new or empty folder, for the pictures and a labels.csv that `ingest` reads back.
         count: How many images.
-        dev_size: Which of TMED-2's labelled sets: 56, 165 or 479.
-        fold: Which of TMED-2's splits: 0, 1 or 2.
+        scheme: `dev_size` and `fold`, for TMED-2.
     """
     if count < 1:
         raise InputError(f"--count is {count}. Give 1 or more.")
     out, dataset = local_folder(out), Dataset.open(data)
     labelled = dataset.images.drop_nulls("view")["pixel_hash"]  # in any scheme, and in any copy
     pool = (
-        Selection(dataset, dev_size, fold).stills(Split.TRAIN).filter(~pl.col("pixel_hash").is_in(labelled.implode()))
+        Selection(dataset, chosen_scheme(scheme))
+        .stills(Split.TRAIN)
+        .filter(~pl.col("pixel_hash").is_in(labelled.implode()))
     )
     pool = pool.unique("pixel_hash", keep="first", maintain_order=True).select("image", "patient")
     if pool.is_empty():

@@ -16,16 +16,16 @@ from cineloop.dataset.leaks import refuse_leaks
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError, no_such
 from cineloop.home import home
-from cineloop.recipes.catalog import RECIPES, read_yaml
-from cineloop.recipes.settings import Settings, planned
 from cineloop.report.findings import findings_files
-from cineloop.sweeps import Name, search
-from cineloop.sweeps.request import Outcome, Request
-from cineloop.sweeps.space import varied
-from cineloop.sweeps.thresholds import SETTINGS
+from cineloop.tasks.catalog import RECIPES, read_yaml
 from cineloop.tasks.job import publish, require_for_training
 from cineloop.tasks.loading import pinned
+from cineloop.tasks.search import Name, search
+from cineloop.tasks.search.request import Outcome, Request
+from cineloop.tasks.search.space import varied
+from cineloop.tasks.search.thresholds import SETTINGS
 from cineloop.tasks.selection import Selection
+from cineloop.tasks.settings import Settings, planned
 from cineloop.tracking.registry import check_name, refuse_another_kind
 from cineloop.tracking.run import Run, patiently
 from cineloop.workflows.result import Result
@@ -123,7 +123,7 @@ def sweep(
     request = _checked(Dataset.open(data), asked)
     request = search(request.sweep).plan(request, request.selection())
     selection = request.selection()
-    refuse_leaks(selection.dataset, selection.dev_size, selection.fold)
+    refuse_leaks(selection.dataset, selection.scheme)
     require_for_training(request.dataset)
     if request.name:
         check_name(request.name)

@@ -13,14 +13,14 @@ from cineloop.console import say
 from cineloop.dataset.leaks import refuse_leaks
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
-from cineloop.recipes.catalog import RECIPES, read_yaml, settings_for
-from cineloop.recipes.settings import Settings, planned
 from cineloop.report.table import aligned
 from cineloop.tasks import task
+from cineloop.tasks.catalog import RECIPES, read_yaml, settings_for
 from cineloop.tasks.description import run_store
 from cineloop.tasks.job import Job, publish, require_for_training
 from cineloop.tasks.loading import pinned
 from cineloop.tasks.selection import Selection
+from cineloop.tasks.settings import Settings, planned
 from cineloop.tasks.trainer import Trainer
 from cineloop.tracking.registry import check_name, refuse_another_kind
 from cineloop.tracking.run import Run
@@ -82,8 +82,8 @@ def train(
     if data is None:
         raise InputError("Add --data DATASET: a dataset that `cineloop ingest` made.")
     check_name(name := name or asked.kind)
-    selection = Selection(Dataset.open(data), asked.dev_size, asked.fold)
-    refuse_leaks(selection.dataset, asked.dev_size, asked.fold)
+    selection = Selection(Dataset.open(data), asked.scheme)
+    refuse_leaks(selection.dataset, asked.scheme)
     with placed(1 if workers is None else workers) as placement:
         chosen = task(asked.kind, "train").plan(asked, selection, placement.gpus > 0)
         if "learning_rate" in given:  # planning lowers the recipe's own for a pretrained encoder

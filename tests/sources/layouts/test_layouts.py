@@ -56,10 +56,10 @@ def test_tmed2s_schemes_are_chosen_from_one_dataset(tmp_path):
     write_tmed2(tmp_path / "approved_users_only", splits)
     result = ingest(tmp_path / "approved_users_only", tmp_path / "dataset")
     dataset = Dataset.open(result.dataset)
-    assert (result.layout, result.kept, dataset.schemes) == ("tmed2", 7, ((56, 2), (479, 0)))
+    assert (result.layout, result.kept, dataset.schemes) == ("tmed2", 7, ("DEV56-fold2", "DEV479-fold0"))
 
-    def scheme(*choice):
-        found = files_of(result).join(dataset.stills(*choice), on="image")
+    def scheme(**choice):
+        found = files_of(result).join(dataset.stills(**choice), on="image")
         rows = {file: tuple(rest) for file, *rest in found.select("file", "split", "view", "diagnosis").rows()}
         return [rows.get(f"{folder}/{name}") for folder, name, _, _ in TMED2]
 
@@ -72,7 +72,7 @@ def test_tmed2s_schemes_are_chosen_from_one_dataset(tmp_path):
         ("test", None, None),  # in the unlabelled set, but a test patient's
         ("train", None, None),
     ]
-    assert scheme(56, 2) == [
+    assert scheme(dev_size=56, fold=2) == [
         ("val", "PLAX", None),
         ("val", None, None),
         ("train", None, "significant"),
@@ -82,7 +82,7 @@ def test_tmed2s_schemes_are_chosen_from_one_dataset(tmp_path):
         ("train", None, None),
     ]
     with pytest.raises(InputError, match="no --dev-size 165 with --fold 0"):
-        dataset.stills(165)
+        dataset.stills(dev_size=165)
 
     sheet = export(result.dataset, tmp_path / "out").sheet
     assert ingest(sheet.parent, result.dataset).version == 1
@@ -105,8 +105,8 @@ def test_the_phantom_has_all_nine_schemes_and_no_leak(tmp_path):
     assert dataset.synthetic
     assert len(dataset.schemes) == 9
     for scheme in dataset.schemes:
-        refuse_leaks(dataset, *scheme)
-        assert set(dataset.stills(*scheme)["split"]) == {"train", "val", "test"}
+        refuse_leaks(dataset, scheme)
+        assert set(dataset.stills(scheme)["split"]) == {"train", "val", "test"}
 
 
 def write_echocp(root, values=(1, 2, 3, 4), mirrored=False):

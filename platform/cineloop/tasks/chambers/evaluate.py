@@ -7,15 +7,15 @@ import numpy as np
 import polars as pl
 
 from cineloop.analysis.intervals import Scores, mean_of_defined
-from cineloop.analysis.overlap import dice, hd95, overlap_scores
-from cineloop.analysis.shunt_scores import GradeScores, given_grades, score_given
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
-from cineloop.inference.chambers import ChambersModel
 from cineloop.labels import Split
 from cineloop.report.outlines import colour_of, outlined
 from cineloop.report.page import Gallery, picture_uri
 from cineloop.tasks.chambers.grades import measure_graded
+from cineloop.tasks.chambers.model import ChambersModel
+from cineloop.tasks.chambers.overlap import dice, hd95, overlap_scores
+from cineloop.tasks.chambers.shunt_scores import GradeScores, given_grades, score_given
 from cineloop.tasks.evaluation import Details, Evaluation
 from cineloop.tasks.selection import Selection
 
@@ -61,7 +61,7 @@ def evaluate(model: ChambersModel, selection: Selection, splits: Sequence[Split]
         if studies:
             graded = grades(list(range(len(studies))))
             values |= {"confusions": graded.confusions, "estimates": graded.scores.estimates()}
-        return Details({}, "chambers_scores.html", values)
+        return Details({}, "chambers/templates/chambers_scores.html", values)
 
     unit = " and ".join(
         name for name, some in {"annotated frames": frames, "graded videos": videos}.items() if len(some)

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from cineloop.batches.outlined import Outlined, squared
 from cineloop.batches.pool import Pool
 from cineloop.batches.worker import Worker
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
 from cineloop.labels import Split
-from cineloop.networks.unet import UNetShape
+from cineloop.tasks.chambers.masked_frames import Outlined, squared
+from cineloop.tasks.chambers.unet import UNetShape
 from cineloop.tasks.selection import Selection
 
 POOL_BYTES = 2**30  # on a worker at a time

@@ -4,10 +4,10 @@ from itertools import chain
 
 import polars as pl
 
-from cineloop.analysis.shunt_scores import GradedStudy
 from cineloop.console import progress
 from cineloop.dataset.reader import Dataset
-from cineloop.inference.chambers import ChambersModel
+from cineloop.tasks.chambers.model import ChambersModel
+from cineloop.tasks.chambers.shunt_scores import GradedStudy
 
 
 def measure_graded(model: ChambersModel, dataset: Dataset, videos: pl.DataFrame) -> list[GradedStudy]:

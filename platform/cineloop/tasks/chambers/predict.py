@@ -9,13 +9,13 @@ from typing import Any
 
 import polars as pl
 
-from cineloop.analysis.patient_result import decide
 from cineloop.analysis.shunt import Finding
-from cineloop.inference.chambers import ChambersModel
-from cineloop.report.bubble_study import Evidence, draw_evidence
 from cineloop.report.outlines import outlined
 from cineloop.report.page import picture_uri, write_page
 from cineloop.sources.scan import Scan, Skipped
+from cineloop.tasks.chambers.evidence import Evidence, draw_evidence
+from cineloop.tasks.chambers.model import ChambersModel
+from cineloop.tasks.chambers.patient_result import decide
 from cineloop.tasks.prediction import OK, Inputs, Predictions
 
 VIDEOS_IN_ONE_PAGE = 2  # a rest and a Valsalva study; past that, each has a page of its own
@@ -46,7 +46,13 @@ def conclude(model: ChambersModel, inputs: Inputs, out: Path) -> Predictions:
     if len(videos) > VIDEOS_IN_ONE_PAGE:
         for number, (file, study) in enumerate(videos.items(), 1):
             pages[file] = f"studies/{number}.html"
-            write_page(out / pages[file], "bubble_study_page.html", title="Bubble study", file=file, study=study)
+            write_page(
+                out / pages[file],
+                "chambers/templates/bubble_study_page.html",
+                title="Bubble study",
+                file=file,
+                study=study,
+            )
     pictures = []
     for file in islice(stills, STILLS_SHOWN):
         frame = inputs.open(file).first_frame
@@ -59,7 +65,13 @@ def conclude(model: ChambersModel, inputs: Inputs, out: Path) -> Predictions:
         "galleries": {f"Outlined, not graded: {len(stills):,} file(s)": pictures},
     }
     table = pl.DataFrame(rows, infer_schema_length=None)
-    return Predictions(table, "bubble_studies.html", values, {"patients.csv": patients}, _summary(videos, len(stills)))
+    return Predictions(
+        table,
+        "chambers/templates/bubble_studies.html",
+        values,
+        {"patients.csv": patients},
+        _summary(videos, len(stills)),
+    )
 
 
 def _grade(model: ChambersModel, scan: Scan) -> Graded | Skipped:

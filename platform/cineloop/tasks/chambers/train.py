@@ -4,25 +4,25 @@ from functools import partial
 
 import polars as pl
 
-from cineloop.analysis.shunt_fit import fit_grader
-from cineloop.batches import augment_outlined
 from cineloop.batches.worker import Worker
-from cineloop.inference.chambers import ChambersModel, ChambersSpec
-from cineloop.inference.model import Seen
 from cineloop.labels import Split
 from cineloop.methods.method import Method
-from cineloop.methods.segmentation import Consistency, Segmentation
-from cineloop.networks.unet import UNETS
-from cineloop.recipes.chambers import ON_A_CPU, ON_A_GPU, ChambersSettings
-from cineloop.recipes.settings import planned
+from cineloop.tasks.chambers import augment
 from cineloop.tasks.chambers.frames import annotated_frames, load_other_frames, load_outlined, other_frames
 from cineloop.tasks.chambers.grades import measure_graded
+from cineloop.tasks.chambers.model import ChambersModel, ChambersSpec
+from cineloop.tasks.chambers.segmentation import Consistency, Segmentation
+from cineloop.tasks.chambers.settings import ON_A_CPU, ON_A_GPU, ChambersSettings
+from cineloop.tasks.chambers.shunt_fit import fit_grader
+from cineloop.tasks.chambers.unet import UNETS
+from cineloop.tasks.model import Seen
 from cineloop.tasks.seen import traces
 from cineloop.tasks.selection import Selection, first_studies
+from cineloop.tasks.settings import planned
 from cineloop.tasks.stills import check_batch
 from cineloop.tasks.trainer import Trainer
 
-AUGMENTATIONS = {"strong": augment_outlined.strong, "noise": augment_outlined.noise}
+AUGMENTATIONS = {"strong": augment.strong, "noise": augment.noise}
 
 
 def plan(settings: ChambersSettings, selection: Selection, gpu: bool) -> ChambersSettings:

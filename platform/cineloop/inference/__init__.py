@@ -1,1 +1,0 @@
-"""A saved model with its preprocessing, and how to run it."""

@@ -1,0 +1,67 @@
+"""The settings that every recipe has. One definition gives flags, help, YAML and validation."""
+
+from dataclasses import fields
+from typing import Any, ClassVar, Self, TypeVar
+
+from pydantic import Field, ValidationError
+
+from cineloop.errors import InputError, likely_meant
+from cineloop.sources.layouts.tmed2_schemes import SchemeFlags
+from cineloop.training.schedule import Decay, Optimizer, Schedule
+
+T = TypeVar("T")
+MOST_IMAGES = 16_384  # of one kind in a step
+CHOSEN = "By default chosen from the data and the device."
+
+
+class Settings(SchemeFlags, frozen=True, extra="forbid", allow_inf_nan=False):
+    """A setting that is None is left to the task's `plan`."""
+
+    kind: ClassVar[str]  # of the model that it trains
+
+    seed: int = Field(0, ge=0, description="Fixes the first weights, every draw and the labelled subset.")
+    labeled_studies: int | None = Field(
+        None, ge=1, description="Keep the labels of this many training studies. The rest join the pool."
+    )
+    steps: int | None = Field(None, ge=1, description=f"Updates to make. {CHOSEN}")
+    batch_size: int | None = Field(
+        None, ge=1, le=MOST_IMAGES, description=f"Labelled images a step, over all workers. {CHOSEN}"
+    )
+    optimizer: Optimizer = Field(
+        "adamw", description="sgd and muon have Nesterov momentum 0.9. muon leaves norms and biases to adamw."
+    )
+    learning_rate: float = Field(3e-3, gt=0, description="At its peak.")
+    weight_decay: float = Field(0.1, ge=0, description="Not on norms or biases.")
+    decay: Decay = Field("cosine", description="How the learning rate falls. fixmatch is cos(7πk/16K).")
+    warmup: float = Field(0.03, ge=0, le=1, description="The share of the steps over which the learning rate rises.")
+    ema: float = Field(0.999, ge=0, lt=1, description="Decay of the moving average of the weights, which is the model.")
+    validations: int = Field(10, ge=1, description="How many times to validate and write a checkpoint.")
+
+    def changed(self, changes: dict[str, Any], source: str = "") -> Self:
+        """A checked copy. `source` names the file that the changes came from, if they are not flags."""
+        try:
+            return self.model_validate(self.model_dump() | changes)
+        except ValidationError as error:
+            raise InputError("\n".join(self._explained(each, source) for each in error.errors())) from None
+
+    def filled(self, **choices: Any) -> Self:
+        """With these values wherever the user and the recipe left a setting open."""
+        return self.changed({name: value for name, value in choices.items() if getattr(self, name) is None})
+
+    def schedule(self) -> Schedule:
+        return Schedule(**{field.name: planned(getattr(self, field.name)) for field in fields(Schedule)})
+
+    def _explained(self, problem: Any, source: str) -> str:
+        name = str(problem["loc"][0]) if problem["loc"] else "settings"
+        where = f"{source}: {name}" if source else f"--{name.replace('_', '-')}"
+        if problem["type"] == "extra_forbidden":
+            meant = likely_meant(name, type(self).model_fields)
+            return f"{where} is not a setting of this recipe. {meant}`cineloop train RECIPE --help` lists them."
+        return f"{where} is {problem['input']!r}. {problem['msg']}."
+
+
+def planned(value: T | None) -> T:
+    """A setting that `plan` has filled."""
+    if value is None:
+        raise ValueError("This setting must be planned before it is used")
+    return value

@@ -1,0 +1,68 @@
+"""Scoring a stenosis model on all the images of each diagnosed study."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from cineloop.analysis.intervals import Scores
+from cineloop.analysis.metrics import NO_ANSWER, confusion
+from cineloop.labels import Split
+from cineloop.tasks.evaluation import Details, Evaluation
+from cineloop.tasks.selection import Selection
+from cineloop.tasks.study.model import StenosisModel
+from cineloop.tasks.study.pooling import diagnose, image_weights, study_probabilities
+from cineloop.tasks.study.report import MOST_CARDS, Card, calibration_figure, deciding, roc_figure, study_card
+from cineloop.tasks.study.scores import stenosis_scores
+from cineloop.tasks.study.studies import Diagnosed
+
+AGAINST = {"This model": "", "Always the commonest grade": "commonest_class_", "The image count alone": "image_count_"}
+
+
+def evaluate(model: StenosisModel, selection: Selection, splits: Sequence[Split]) -> Evaluation:
+    diagnosed, decision = Diagnosed.of(selection, splits), model.spec.decision
+    evidence, truth = diagnosed.evidence(model), diagnosed.truth
+    probabilities = study_probabilities(evidence, decision)
+    predicted = diagnose(probabilities)
+    rows = diagnosed.studies.with_columns(_truth=truth, _probabilities=probabilities, _images=evidence.image_counts)
+
+    def score(some: pl.DataFrame) -> Scores:
+        patient, grade, answers, images = (
+            some[name].to_numpy() for name in ("patient", "_truth", "_probabilities", "_images")
+        )
+        return stenosis_scores(patient, grade, answers, images, model.spec.baselines)
+
+    def cards() -> list[Card]:
+        weights = image_weights(evidence, decision)
+        views = decision.view_probabilities(evidence.view_logits, evidence.valve_views).argmax(1)
+        of_label = np.nan_to_num(probabilities[np.arange(len(truth)), truth])
+        shown = np.lexsort((of_label, predicted == truth))[:MOST_CARDS].tolist()
+        members = [np.flatnonzero(evidence.study == study) for study in shown]
+        chosen = [images[deciding(weights[images])] for images in members]
+        pixels = selection.dataset.pixels(diagnosed.stills["image"][np.concatenate(chosen)])
+        stills = np.split(pixels, np.cumsum([len(images) for images in chosen[:-1]], dtype=int))
+        return [
+            study_card(
+                model,
+                f"Study {rows['study'][study]}: labelled {rows['diagnosis'][study]}, {rows['_images'][study]} images",
+                probabilities[study],
+                pictures,
+                [f"{model.spec.view.classes[views[image]]}, weight {weights[image]:.2f}" for image in images],
+            )
+            for study, images, pictures in zip(shown, chosen, stills, strict=True)
+        ]
+
+    def details() -> Details:
+        from cineloop.report.figures import confusion_figure
+
+        graded, columns = predicted != NO_ANSWER, [*model.classes, "no grade"]
+        counts = confusion(truth, np.where(graded, predicted, len(model.classes)), len(model.classes), len(columns))
+        figures = {
+            "confusion_matrix": confusion_figure(counts, model.classes, columns),
+            "roc": roc_figure(probabilities, truth),
+            "calibration": calibration_figure(probabilities[graded], truth[graded]),
+        }
+        values = {"cards": cards(), "study_count": len(rows), "order": "Mistakes come first."}
+        return Details(figures, "study/templates/stenosis.html", values | {"decision": decision, "against": AGAINST})
+
+    return Evaluation(rows, "studies", score, details)

@@ -1,0 +1,113 @@
+"""A model that grades aortic stenosis from all of a study's stills. It holds its view model and its thresholds."""
+
+import copy
+import hashlib
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+
+from cineloop.analysis.metrics import NO_ANSWER
+from cineloop.batches.precision import run_in_batches
+from cineloop.labels import AORTIC_VALVE_VIEWS, Severity, View
+from cineloop.networks.classifier import Classifier
+from cineloop.networks.shapes import EncoderShape
+from cineloop.sources.scan import Scan
+from cineloop.sources.stills import to_still
+from cineloop.tasks.image.model import ViewSpec
+from cineloop.tasks.model import Model
+from cineloop.tasks.study.baselines import Baselines
+from cineloop.tasks.study.network import StudyNetwork, heads
+from cineloop.tasks.study.pooling import Decision, Evidence, diagnose, image_weights, study_probabilities
+
+NO_USABLE_VIEW = "no image of the study is clearly PLAX or PSAX"
+
+
+def valve_views(views: Sequence[View]) -> np.ndarray:
+    return np.array([view in AORTIC_VALVE_VIEWS for view in views])
+
+
+class StenosisSpec(BaseModel, frozen=True):
+    view: ViewSpec
+    network: EncoderShape
+    head_views: tuple[View, ...]  # of the multi-task head, which only helps in training
+    baselines: Baselines
+    decision: Decision = Decision()
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the networks made of one scan. Copies of a scan share a digest."""
+
+    outputs: np.ndarray
+    digest: bytes
+
+
+class StenosisModel(Model[StenosisSpec]):
+    kind = "stenosis"
+    spec_type = StenosisSpec
+
+    def __init__(self, spec: StenosisSpec) -> None:
+        super().__init__(spec)
+        self.view_network = Classifier(spec.view.network, len(spec.view.classes))
+        self.network = StudyNetwork(spec.network, len(spec.head_views))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(severity.value for severity in Severity)
+
+    def with_decision(self, decision: Decision) -> "StenosisModel":
+        """A copy with the same networks, origin and seen images."""
+        changed = copy.deepcopy(self)
+        changed.spec = self.spec.model_copy(update={"decision": decision})
+        return changed
+
+    def outputs(self, stills: np.ndarray) -> np.ndarray:
+        """One row a uint8 still, for `evidence`."""
+        both = run_in_batches(lambda x: torch.cat([self.view_network(x), self.network(x)], 1), stills, self.device)
+        return both.cpu().numpy()
+
+    def evidence(self, outputs: np.ndarray, study: np.ndarray) -> Evidence:
+        view_logits, rest = np.split(outputs, [len(self.spec.view.classes)], axis=1)
+        diagnosis_logits, _, attention = heads(rest)
+        return Evidence(study, view_logits, valve_views(self.spec.view.classes), diagnosis_logits, attention.sum(1))
+
+    def read(self, scans: Sequence[Scan]) -> list[Reading]:
+        stills = np.stack([to_still(scan.first_frame, self.origin.preprocessing.still_size) for scan in scans])
+        digests = (hashlib.sha256(still.tobytes()).digest() for still in stills)
+        return [Reading(*pair) for pair in zip(self.outputs(stills), digests, strict=True)]
+
+    def grade(self, readings: Sequence[Reading], studies: Sequence[Hashable]) -> list[dict[str, Any]]:
+        """One row a reading: its view and weight, and its study's diagnosis. A copy within a study has no weight."""
+        numbers = {study: number for number, study in enumerate(dict.fromkeys(studies))}
+        keys = [(numbers[study], reading.digest) for study, reading in zip(studies, readings, strict=True)]
+        distinct = dict(zip(keys, readings, strict=True))
+        places = {key: place for place, key in enumerate(distinct)}
+        outputs = np.stack([reading.outputs for reading in distinct.values()])
+        evidence, decision = self.evidence(outputs, np.array([study for study, _ in distinct])), self.spec.decision
+        views = decision.view_probabilities(evidence.view_logits, evidence.valve_views)
+        weights, probabilities = image_weights(evidence, decision), study_probabilities(evidence, decision)
+        findings = [self._finding(*pair) for pair in zip(diagnose(probabilities), probabilities, strict=True)]
+        names, rows = [view.value for view in self.spec.view.classes], []
+        for key in keys:
+            place = places[key]
+            view = {"view": names[views[place].argmax()], **_columns(names, views[place].tolist())}
+            rows.append(view | {"weight": float(weights[place])} | findings[key[0]])
+            weights[place] = 0
+        return rows
+
+    def predict_scans(self, scans: Sequence[Scan]) -> list[dict[str, Any]]:
+        """Scans with the same patient and study tags are one study, and so are all that have none, such as arrays."""
+        return self.grade(self.read(scans), [(scan.patient_id, scan.study_id) for scan in scans])
+
+    def _finding(self, severity: int, probabilities: np.ndarray) -> dict[str, Any]:
+        if severity == NO_ANSWER:
+            return {"diagnosis": None, **_columns(self.classes, [None] * len(self.classes))}
+        return {"diagnosis": self.classes[severity], **_columns(self.classes, probabilities.tolist())}
+
+
+def _columns(names: Sequence[str], probabilities: Sequence[float | None]) -> dict[str, float | None]:
+    return {f"p_{name}": probability for name, probability in zip(names, probabilities, strict=True)}

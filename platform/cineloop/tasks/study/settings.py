@@ -1,0 +1,81 @@
+"""Recipes for grading aortic stenosis from a whole study."""
+
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from cineloop.networks.shapes import ShapeName
+from cineloop.tasks.image.settings import ClassifierSettings, PseudoLabelSettings
+from cineloop.tasks.settings import CHOSEN, Settings
+from cineloop.tasks.study.pooling import Pooling
+from cineloop.tasks.study.thresholds import Grid
+
+
+class DiagnosisSettings(PseudoLabelSettings, ClassifierSettings, frozen=True):
+    """The settings of pseudo-labels count only under `--method fixmatch`."""
+
+    kind: ClassVar[str] = "stenosis"
+
+    view_model: str | None = Field(
+        None, description="The view model that weighs the images. By default one is trained."
+    )
+    view_recipe: Literal["fixmatch", "supervised", "fixmatch-paper", "supervised-paper"] = Field(
+        "supervised", description="How it is trained."
+    )
+    view_network: ShapeName | None = Field(None, description="Its network: by default --network, or its recipe's.")
+    view_steps: int | None = Field(None, ge=1, description="Its updates: by default --steps, or its recipe's.")
+    method: Literal["attention", "multitask", "fixmatch"] = Field(
+        "attention", description="The multi-task loss with attention over each study, alone, or with FixMatch."
+    )
+    gamma: float = Field(1.0, ge=0, description="γ, the weight of the view loss.")
+    diagnosis_images: Literal["relevant", "view-labeled", "all"] = Field(
+        "relevant",
+        description="Which images learn their study's diagnosis one by one: the likely PLAX and PSAX, those with a "
+        "view label (all of a study that has none), or all.",
+    )
+    studies_per_step: int | None = Field(None, ge=1, le=1_024, description=f"For attention, over all workers. {CHOSEN}")
+    bag_size: int | None = Field(
+        None, ge=1, le=1_024, description=f"Images that attention sees of a study in a step. {CHOSEN}"
+    )
+    guidance_weight: float = Field(1.0, ge=0, description="How hard attention is pulled toward the relevant views.")
+    pooling: Pooling | None = Field(
+        None,
+        description="How images make one diagnosis. By default the better of weighted and attention on validation.",
+    )
+    threshold_grid: Grid = Field("wide", description="Where τ1 and τ2 are searched, on validation.")
+    calibration: Literal["platt", "none"] = Field(
+        "platt", description="Of view and study probabilities, on validation."
+    )
+
+
+# The length, weight decay and augmentation are those of the published supervised view model.
+PUBLISHED_DIAGNOSIS = {
+    "view_recipe": "supervised-paper",
+    "method": "multitask",
+    "network": "published",
+    "steps": 53_250,
+    "validations": 50,
+    "batch_size": 120,
+    "optimizer": "adam",
+    "learning_rate": 7e-4,
+    "weight_decay": 0.02,
+    "decay": "constant",
+    "warmup": 0,
+    "augmentation": "flip",
+    "diagnosis_images": "view-labeled",
+    "gamma": 3,
+    "pooling": "weighted",
+    "threshold_grid": "paper",
+    "calibration": "none",
+    "unlabeled_batch_size": 100,
+    "threshold": 0.95,
+    "weak_augmentation": "flip",
+    "strong_augmentation": "randaugment",
+    "teacher": "same-pass",
+}
+
+RECIPES: dict[str, Settings] = {
+    # Strong augmentation changes the valve's brightness and size, which are the signs of stenosis.
+    "diagnosis": DiagnosisSettings().changed({"augmentation": "shift"}),
+    "diagnosis-paper": DiagnosisSettings().changed(PUBLISHED_DIAGNOSIS),
+}
