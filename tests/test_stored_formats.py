@@ -16,7 +16,7 @@ from cineloop.dataset.storage import Store
 from cineloop.labels import Split
 from cineloop.networks.classifier import Classifier
 from cineloop.tasks.checkpoints import Checkpoints
-from cineloop.tasks.image.model import ViewModel
+from cineloop.tasks.image.model import ImageModel
 from cineloop.tasks.image.train import build
 from cineloop.tasks.job import Job
 from cineloop.tasks.seen import patients_seen
@@ -54,7 +54,7 @@ def test_a_model_gives_the_same_answers(dataset, kind):
 def test_a_checkpoint_is_taken_up_again():
     job = Job.model_validate_json((FORMAT_1 / "run" / "job.json").read_bytes())
     model = cineloop.load_model(FORMAT_1 / "view")
-    assert isinstance(model, ViewModel)
+    assert isinstance(model, ImageModel)
     state = State(Classifier(model.spec.network, len(model.classes)), job.settings.schedule(), Worker())
     state.restore(Checkpoints(Store(str(FORMAT_1 / "run")), "main").latest())
     assert state.step == job.settings.steps

@@ -5,20 +5,20 @@ import torch
 from cineloop.networks.shapes import SHAPES
 from cineloop.tasks.chambers.model import ChambersModel, ChambersSpec
 from cineloop.tasks.chambers.unet import UNetShape
-from cineloop.tasks.image.model import ViewModel, ViewSpec
+from cineloop.tasks.image.model import ImageModel, ImageSpec
 from cineloop.tasks.study.baselines import Baselines
-from cineloop.tasks.study.model import StenosisModel, StenosisSpec
+from cineloop.tasks.study.model import StudyModel, StudySpec
 
 
 def untrained(kind="view", views=("PLAX", "PSAX")):
-    view = ViewSpec(classes=views, network=SHAPES["tiny"])
+    view = ImageSpec(classes=views, network=SHAPES["tiny"])
     with torch.random.fork_rng():
         torch.manual_seed(0)
         if kind == "view":
-            model = ViewModel(view)
+            model = ImageModel(view)
         elif kind == "stenosis":
             baselines = Baselines(commonest=0, typical_counts={0: 1})
-            model = StenosisModel(StenosisSpec(view=view, network=view.network, head_views=views, baselines=baselines))
+            model = StudyModel(StudySpec(view=view, network=view.network, head_views=views, baselines=baselines))
         else:
             model = ChambersModel(ChambersSpec(classes=("LV",), network=UNetShape(input_size=96, widths=(8,) * 5)))
         for name, weight in model.named_parameters():

@@ -5,7 +5,7 @@ import pytest
 
 from cineloop.errors import InputError
 from cineloop.networks.shapes import SHAPES
-from cineloop.tasks.image.model import ViewModel, ViewSpec
+from cineloop.tasks.image.model import ImageModel, ImageSpec
 from cineloop.tasks.model import Origin, Seen, read_model
 
 STILLS = np.random.default_rng(0).integers(0, 256, (3, 112, 112), dtype=np.uint8)
@@ -13,7 +13,7 @@ STILLS = np.random.default_rng(0).integers(0, 256, (3, 112, 112), dtype=np.uint8
 
 @pytest.fixture
 def model(tmp_path):
-    model = ViewModel(ViewSpec(classes=("A2C", "A4C"), network=SHAPES["tiny"])).ready()
+    model = ImageModel(ImageSpec(classes=("A2C", "A4C"), network=SHAPES["tiny"])).ready()
     model.origin, model.seen = Origin(recipe="fixmatch"), Seen(np.array([2**64 - 1], np.uint64))
     model.save(tmp_path)
     return model

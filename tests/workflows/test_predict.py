@@ -5,7 +5,7 @@ import cineloop
 from cineloop.errors import InputError
 from cineloop.helper import Helper
 from cineloop.tasks import prediction
-from cineloop.tasks.image.model import ViewModel
+from cineloop.tasks.image.model import ImageModel
 from tests.builders import still, write_picture
 from tests.commands import CHECKOUT
 from tests.untrained import untrained
@@ -56,8 +56,8 @@ def test_a_scan_that_breaks_the_analysis_is_skipped_alone(model, scans, tmp_path
             raise IndexError
         return sound(self, batch)
 
-    sound = ViewModel.predict_scans
-    monkeypatch.setattr(ViewModel, "predict_scans", fragile)
+    sound = ImageModel.predict_scans
+    monkeypatch.setattr(ImageModel, "predict_scans", fragile)
     assert rows(cineloop.predict(model, scans, out=tmp_path / "out")).filter(status="skipped")["file"].item() == (
         "study/1.png"
     )

@@ -1,4 +1,4 @@
-"""FixMatch (Sohn et al. 2020): a confident guess on a weak view of an image is the label for a strong view of it.
+"""FixMatch (Sohn et al. 2020): a confident prediction on a weak view is the pseudo-label for a strong view.
 
 loss = labelled loss + λ · mean( [max q ≥ threshold] · cross-entropy(argmax q, p(strong view)) ),  q = p(weak view)
 """
@@ -15,29 +15,31 @@ from cineloop.batches.pool import Pool
 from cineloop.methods.method import Method
 from cineloop.methods.supervised import Supervised
 
-Teacher = Literal["average", "same-pass"]
+Teacher = Literal["average", "same-pass"]  # the EMA weights, or the student itself
 
 
 def within_quota(logits: Tensor, quotas: Tensor) -> Tensor:
-    """Which guesses are among their class's surest, given the share of the batch that each class may take.
+    """Which pseudo-labels are among their class's surest, given the share of the batch that each class may take.
 
-    Left alone, one class's guesses creep over its neighbours', or over an uncurated pool's look-alikes, and each
-    mistake is then learned as a label. A quota only withholds guesses: it never changes one.
+    Left alone, one class's pseudo-labels creep over its neighbours', or over an uncurated pool's look-alikes, and
+    each mistake is then learned. A quota only withholds pseudo-labels: it never changes one.
     """
     top, classes = logits.topk(2)
-    margin, guess = top[:, 0] - top[:, 1], classes[:, 0]
-    surer = ((guess[:, None] == guess) & (margin[:, None] < margin)).sum(1)
-    return surer < quotas[guess] * len(guess)
+    margin, pseudo_labels = top[:, 0] - top[:, 1], classes[:, 0]
+    surer = ((pseudo_labels[:, None] == pseudo_labels) & (margin[:, None] < margin)).sum(1)
+    return surer < quotas[pseudo_labels] * len(pseudo_labels)
 
 
 def pseudo_label_loss(
     weak_logits: Tensor, strong_logits: Tensor, threshold: float, admitted: Tensor | bool = True
 ) -> tuple[Tensor, Tensor]:
     """The loss, and the share of the batch that was given each class, (classes,)."""
-    confidence, guess = weak_logits.detach().softmax(1).max(1)
+    confidence, pseudo_labels = weak_logits.detach().softmax(1).max(1)
     confident = ((confidence >= threshold) & admitted).float()
-    loss = (confident * F.cross_entropy(strong_logits, guess, reduction="none")).mean()
-    return loss, weak_logits.new_zeros(weak_logits.shape[1]).index_add_(0, guess, confident) / len(guess)
+    loss = (confident * F.cross_entropy(strong_logits, pseudo_labels, reduction="none")).mean()
+    return loss, weak_logits.new_zeros(weak_logits.shape[1]).index_add_(0, pseudo_labels, confident) / len(
+        pseudo_labels
+    )
 
 
 class FixMatch(Method[tuple[Tensor, ...]]):
@@ -68,7 +70,7 @@ class FixMatch(Method[tuple[Tensor, ...]]):
         images, size = self.pool.draw(self.worker.share(self.batch_size)), self.supervised.size
         return *self.supervised.draw(), self.weak(images, size), self.strong(images, size)
 
-    def loss(self, batch: tuple[Tensor, ...], average: nn.Module) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, batch: tuple[Tensor, ...], ema: nn.Module) -> tuple[Tensor, dict[str, Tensor]]:
         images, labels, weak, strong = batch
         # Labelled and unlabelled images share one pass, so that batch norm treats them alike.
         if self.teacher == "same-pass":
@@ -76,12 +78,12 @@ class FixMatch(Method[tuple[Tensor, ...]]):
             logits, weak_logits = logits[: -len(weak)], logits[-len(weak) :]
         else:
             with torch.no_grad():
-                weak_logits = self.run(average, weak)
+                weak_logits = self.run(ema, weak)
             logits = self.run(self.network, torch.cat([images, strong]))
         labelled = self.supervised.labelled_loss(logits[: len(images)], labels)
-        guessed = slice(len(self.classes))  # a multi-task network's other heads follow these columns
-        guesses, learners = weak_logits[:, guessed].detach(), logits[len(images) :, guessed]
-        unlabelled, rates = pseudo_label_loss(guesses, learners, self.threshold, self._admitted(guesses))
+        head = slice(len(self.classes))  # a multi-task network's other heads follow these columns
+        teacher, student = weak_logits[:, head].detach(), logits[len(images) :, head]
+        unlabelled, rates = pseudo_label_loss(teacher, student, self.threshold, self._admitted(teacher))
         return labelled + self.weight * unlabelled, {
             "labelled_loss": labelled,
             "unlabelled_loss": unlabelled,

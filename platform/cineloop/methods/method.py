@@ -33,8 +33,8 @@ class Method(ABC, Generic[Batch]):
         """This worker's part of the next batch, augmented, from PyTorch's global generator."""
 
     @abstractmethod
-    def loss(self, batch: Batch, average: nn.Module) -> tuple[Tensor, dict[str, Tensor]]:
-        """The mean loss, and scalars to plot. `average` is the network's moving average, in eval mode."""
+    def loss(self, batch: Batch, ema: nn.Module) -> tuple[Tensor, dict[str, Tensor]]:
+        """The mean loss, and scalars to plot. `ema` is the network with its EMA weights, in eval mode."""
 
     @abstractmethod
     def validate(self, network: nn.Module) -> dict[str, float]:

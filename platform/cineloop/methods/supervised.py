@@ -56,7 +56,7 @@ class Supervised(Method[tuple[Tensor, ...]]):
         rows = self.sampler.draw(self.batch_size, self.worker)
         return self.augment(to_images(self.train.pixels.index_select(0, rows)), self.size), self.train.labels[rows]
 
-    def loss(self, batch: tuple[Tensor, ...], average: nn.Module) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, batch: tuple[Tensor, ...], ema: nn.Module) -> tuple[Tensor, dict[str, Tensor]]:
         images, labels = batch
         return self.labelled_loss(self.run(self.network, images), labels), {}
 

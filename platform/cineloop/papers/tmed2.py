@@ -30,11 +30,11 @@ from cineloop.sources.layouts.tmed2_schemes import DEFAULT_SCHEME, SchemeFlags
 from cineloop.tasks.catalog import settings_for
 from cineloop.tasks.evaluation import evaluate_model
 from cineloop.tasks.image import train as views
-from cineloop.tasks.image.model import ViewModel
+from cineloop.tasks.image.model import ImageModel
 from cineloop.tasks.seen import patients_seen, traces
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.study import train as diagnosis
-from cineloop.tasks.study.model import StenosisModel
+from cineloop.tasks.study.model import StudyModel
 from cineloop.tasks.study.pooling import Decision, diagnose, study_probabilities
 from cineloop.tasks.study.studies import Diagnosed
 from cineloop.tasks.trainer import Trainer
@@ -131,13 +131,13 @@ def carry_out(cell: Cell, trainer: Trainer, outside: Dataset | None) -> Results:
     return Results(metrics=metrics, galleries=galleries)
 
 
-def _strategies(cell: Cell, model: StenosisModel, viewers: dict[str, ViewModel]) -> dict[str, Estimate]:
+def _strategies(cell: Cell, model: StudyModel, viewers: dict[str, ImageModel]) -> dict[str, Estimate]:
     """One diagnosis network serves them all, as in the paper. Thresholds are chosen on validation."""
     validation, test = (Diagnosed.of(cell.selection, [split]) for split in (Split.VAL, Split.TEST))
     weighted: Any = cell.networks["diagnosis"].changed({"pooling": "weighted"})
     scores = {}
     for method, viewer in viewers.items():
-        paired = StenosisModel(model.spec.model_copy(update={"view": viewer.spec}))
+        paired = StudyModel(model.spec.model_copy(update={"view": viewer.spec}))
         paired.network, paired.view_network = model.network, viewer.network
         paired.ready()
         views = Decision() if weighted.calibration == "none" else diagnosis.calibrate_views(viewer, cell.selection)

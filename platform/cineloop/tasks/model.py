@@ -25,7 +25,7 @@ from cineloop.tasks import FOLDERS
 FORMAT_VERSION = 1
 DESCRIPTION, WEIGHTS, SEEN = "model.json", "weights.safetensors", "seen.safetensors"
 CARD = "model_card.md"  # beside them, once the model is registered
-KINDS = {"view": "ViewModel", "stenosis": "StenosisModel", "chambers": "ChambersModel"}  # in inference/KIND.py
+KINDS = {"view": "ImageModel", "stenosis": "StudyModel", "chambers": "ChambersModel"}  # in inference/KIND.py
 
 Spec = TypeVar("Spec", bound=BaseModel)
 

@@ -34,7 +34,7 @@ class Settings(SchemeFlags, frozen=True, extra="forbid", allow_inf_nan=False):
     weight_decay: float = Field(0.1, ge=0, description="Not on norms or biases.")
     decay: Decay = Field("cosine", description="How the learning rate falls. fixmatch is cos(7πk/16K).")
     warmup: float = Field(0.03, ge=0, le=1, description="The share of the steps over which the learning rate rises.")
-    ema: float = Field(0.999, ge=0, lt=1, description="Decay of the moving average of the weights, which is the model.")
+    ema: float = Field(0.999, ge=0, lt=1, description="Decay of the weights' EMA, which is the model.")
     validations: int = Field(10, ge=1, description="How many times to validate and write a checkpoint.")
 
     def changed(self, changes: dict[str, Any], source: str = "") -> Self:

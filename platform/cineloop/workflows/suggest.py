@@ -14,7 +14,7 @@ from cineloop.dataset.storage import filling, local_folder
 from cineloop.errors import InputError
 from cineloop.labels import Split
 from cineloop.sources.layouts.tmed2_schemes import chosen_scheme
-from cineloop.tasks.image.model import ViewModel
+from cineloop.tasks.image.model import ImageModel
 from cineloop.tasks.loading import load_model
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.stills import stored_outputs
@@ -66,7 +66,7 @@ def suggest(
     pool = pool.unique("pixel_hash", keep="first", maintain_order=True).select("image", "patient")
     if pool.is_empty():
         raise InputError(f"Every training image of {dataset.location} has a view label. Ingest more files first.")
-    loaded = cast(ViewModel, load_model(model, "view"))
+    loaded = cast(ImageModel, load_model(model, "view"))
     with filling(out):  # refused now, rather than after the whole pool
         probabilities = _probabilities(loaded, dataset, pool["image"])
     chosen = most_useful(probabilities, pool["patient"], count)
@@ -83,7 +83,7 @@ def suggest(
     )
 
 
-def _probabilities(model: ViewModel, dataset: Dataset, images: pl.Series) -> np.ndarray:
+def _probabilities(model: ImageModel, dataset: Dataset, images: pl.Series) -> np.ndarray:
     done = 0
     with progress("Reading the pool", len(images)) as show:
 

@@ -5,7 +5,7 @@ from torch.nn import functional as F
 
 from cineloop.tasks.chambers import augment
 from cineloop.tasks.chambers.augment import fill_with_contrast, strong
-from cineloop.tasks.chambers.masked_frames import Outlined
+from cineloop.tasks.chambers.masked_frames import MaskedFrames
 
 LEFT_ONLY, FOUR = ("LV", "MYO", "LA"), ("LV", "RV", "LA")
 
@@ -16,7 +16,7 @@ def hearts(count=64):
     mask = np.zeros((96, 96), np.uint8)
     mask[24:52, 44:64], mask[24:52, 36:44], mask[52:68, 44:64] = 1, 2, 3
     frame = np.where(mask == 1, 200, 10).astype(np.uint8)
-    return Outlined.of([(frame, mask)], 3, 96, 48, torch.device("cpu")).take(torch.zeros(count, dtype=torch.long))
+    return MaskedFrames.of([(frame, mask)], 3, 96, 48, torch.device("cpu")).take(torch.zeros(count, dtype=torch.long))
 
 
 def centres(weights):
@@ -28,7 +28,7 @@ def centres(weights):
 def test_coverage_keeps_an_edge_within_a_pixel():
     mask = np.zeros((8, 16), np.uint8)
     mask[:, :5] = 1
-    _, coverage = Outlined.of([(mask, mask)], 1, 8, 4, torch.device("cpu")).take(torch.tensor([0]))
+    _, coverage = MaskedFrames.of([(mask, mask)], 1, 8, 4, torch.device("cpu")).take(torch.tensor([0]))
     assert coverage[0, 0, 0].tolist() == pytest.approx([1, 0.25, 0, 0], abs=0.01)
 
 

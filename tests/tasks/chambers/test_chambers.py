@@ -7,6 +7,7 @@ import torch
 
 from cineloop.analysis.shunt import Grader
 from cineloop.errors import InputError
+from cineloop.tasks.chambers import masked_frames
 from cineloop.tasks.chambers.model import ChambersModel, ChambersSpec
 from cineloop.tasks.chambers.unet import UNETS, build_unet
 from cineloop.tasks.model import read_model
@@ -29,7 +30,7 @@ def test_a_mask_has_its_frames_own_size_and_place():
 
 @pytest.mark.parametrize("at_once", [1, 4, 100])
 def test_one_frames_slip_is_outvoted_wherever_the_batches_end(at_once, monkeypatch):
-    monkeypatch.setitem(outlined.PIXELS_AT_ONCE, "cpu", at_once * 96**2)
+    monkeypatch.setitem(masked_frames.PIXELS_AT_ONCE, "cpu", at_once * 96**2)
     frames = clip()
     frames[4] //= 3
     frames[7:] = np.roll(frames[7:], 10, axis=2)

@@ -7,8 +7,8 @@ from torch.nn import functional as F
 
 from cineloop.batches.pool import Pool
 from cineloop.batches.worker import Worker
-from cineloop.tasks.chambers.masked_frames import Outlined, with_background
-from cineloop.tasks.chambers.segmentation import Consistency, Segmentation, outline_losses
+from cineloop.tasks.chambers.masked_frames import MaskedFrames, with_background
+from cineloop.tasks.chambers.segmentation import Consistency, Segmentation, segmentation_losses
 
 
 def thresholding(level):
@@ -36,7 +36,7 @@ def segmentation(network, frames, validation=None):
 def stripes(bright, drawn):
     """A frame for each pair: how many of its eight columns are bright, and how many are in its mask."""
     pixels, masks = (255 * (torch.arange(8).expand(8, 8) < torch.tensor(n).view(-1, 1, 1)) for n in (bright, drawn))
-    return Outlined(pixels.byte(), masks.byte()[:, None])
+    return MaskedFrames(pixels.byte(), masks.byte()[:, None])
 
 
 @pytest.mark.slow
@@ -48,7 +48,7 @@ def test_the_loss_on_hard_masks_is_monais(weight):
     logits, labels = torch.randn(3, 4, 9, 9), torch.randint(4, (3, 9, 9))
     expected = DiceCELoss(to_onehot_y=True, softmax=True, lambda_ce=weight)(logits, labels[:, None])
     coverage = F.one_hot(labels).permute(0, 3, 1, 2)[:, 1:].float()
-    assert outline_losses(logits, coverage, weight).mean().item() == pytest.approx(expected.item(), abs=1e-5)
+    assert segmentation_losses(logits, coverage, weight).mean().item() == pytest.approx(expected.item(), abs=1e-5)
 
 
 def test_a_partly_covered_pixel_is_not_pushed_to_one_side():
@@ -56,7 +56,7 @@ def test_a_partly_covered_pixel_is_not_pushed_to_one_side():
     coverage = torch.rand(2, 2, 6, 6) / 2
     exact = with_background(coverage).log()
     for sharpness in (0.7, 1.5):
-        assert (outline_losses(exact, coverage, 0) < outline_losses(sharpness * exact, coverage, 0)).all()
+        assert (segmentation_losses(exact, coverage, 0) < outline_losses(sharpness * exact, coverage, 0)).all()
 
 
 def test_validation_is_the_mean_dice_of_frames_with_the_structure(full_precision):

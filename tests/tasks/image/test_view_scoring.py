@@ -6,7 +6,7 @@ from cineloop.labels import Split, View
 from cineloop.networks.shapes import SHAPES
 from cineloop.tasks.evaluation import evaluate_model
 from cineloop.tasks.image.labels import classes_of
-from cineloop.tasks.image.model import ViewModel, ViewSpec
+from cineloop.tasks.image.model import ImageModel, ImageSpec
 from cineloop.tasks.model import Seen, short_hashes
 from cineloop.tasks.selection import Selection
 from tests.builders import build_dataset
@@ -15,7 +15,7 @@ FIVE = (View.PLAX, View.PSAX, View.A2C, View.A4C, View.OTHER)
 
 
 def always(view, classes=FIVE):
-    model = ViewModel(ViewSpec(classes=classes, network=SHAPES["tiny"]))
+    model = ImageModel(ImageSpec(classes=classes, network=SHAPES["tiny"]))
     model.probabilities = lambda stills: np.eye(len(classes))[[classes.index(view)] * len(stills)]
     return model
 

@@ -13,7 +13,7 @@ from cineloop.batches.augment import coordinates, random_affine, tone, uniform, 
 from cineloop.labels import Structure
 
 # From images, their coverage and the structures' names, to new images and coverage.
-OutlinedAugmentation = Callable[[Tensor, Tensor, Sequence[str]], tuple[Tensor, Tensor]]
+MaskAugmentation = Callable[[Tensor, Tensor, Sequence[str]], tuple[Tensor, Tensor]]
 
 LEFT_HEART, RIGHT_HEART = (Structure.LV, Structure.LA), (Structure.RA, Structure.RV)
 SEPTUM, RIGHT_HEART_WIDTH = 0.05, 0.22  # shares of the frame's width

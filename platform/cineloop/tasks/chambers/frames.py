@@ -10,7 +10,7 @@ from cineloop.batches.worker import Worker
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
 from cineloop.labels import Split
-from cineloop.tasks.chambers.masked_frames import Outlined, squared
+from cineloop.tasks.chambers.masked_frames import MaskedFrames, squared
 from cineloop.tasks.chambers.unet import UNetShape
 from cineloop.tasks.selection import Selection
 
@@ -49,9 +49,9 @@ def other_frames(selection: Selection, annotated: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def load_outlined(dataset: Dataset, masks: pl.DataFrame, shape: UNetShape, worker: Worker) -> Outlined:
+def load_masked_frames(dataset: Dataset, masks: pl.DataFrame, shape: UNetShape, worker: Worker) -> MaskedFrames:
     pairs = dataset.annotated(masks)
-    return Outlined.of(pairs, len(dataset.mask_classes), shape.input_size, shape.output_size, worker.device)
+    return MaskedFrames.of(pairs, len(dataset.mask_classes), shape.input_size, shape.output_size, worker.device)
 
 
 def load_other_frames(dataset: Dataset, frames: pl.DataFrame, most: int, side: int, worker: Worker) -> Pool:

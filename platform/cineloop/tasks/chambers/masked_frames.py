@@ -35,7 +35,7 @@ def with_background(coverage: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Outlined:
+class MaskedFrames:
     pixels: Tensor  # uint8 (frames, side, side)
     coverage: Tensor  # uint8 (frames, structures, mask side, mask side), 255 for a whole pixel
 

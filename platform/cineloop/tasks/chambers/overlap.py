@@ -12,22 +12,22 @@ from cineloop.analysis.intervals import Scores, mean_of_defined, ratio
 _NEIGHBOURS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 
 
-def dice(guess: np.ndarray, truth: np.ndarray) -> float:
+def dice(predicted: np.ndarray, truth: np.ndarray) -> float:
     """Of bool masks. NaN if the structure was not drawn."""
     drawn = np.count_nonzero(truth)
-    return 2 * np.count_nonzero(guess & truth) / (np.count_nonzero(guess) + drawn) if drawn else np.nan
+    return 2 * np.count_nonzero(predicted & truth) / (np.count_nonzero(predicted) + drawn) if drawn else np.nan
 
 
-def hd95(guess: np.ndarray, truth: np.ndarray, spacing: tuple[float, float] = (1, 1)) -> float:
+def hd95(predicted: np.ndarray, truth: np.ndarray, spacing: tuple[float, float] = (1, 1)) -> float:
     """In the unit of `spacing`, (row, column). NaN if the structure was not drawn.
 
     One that was missed gets the frame's diagonal, so that a miss can never improve a mean.
     """
     if not truth.any():
         return np.nan
-    if not guess.any():
+    if not predicted.any():
         return float(np.hypot(*np.multiply(truth.shape, spacing)))
-    ours, theirs = _edge(guess) * spacing, _edge(truth) * spacing
+    ours, theirs = _edge(predicted) * spacing, _edge(truth) * spacing
     there, back = KDTree(theirs).query(ours)[0], KDTree(ours).query(theirs)[0]
     return float(max(np.percentile(there, 95), np.percentile(back, 95)))
 

@@ -1,8 +1,8 @@
 """Outlining chambers from a few annotated frames, and from the frames that nobody outlined.
 
-loss = L(annotated frames, their masks) + λ · L(other frames, the moving average's masks),  L = Dice + w · cross-entropy
+loss = L(annotated frames, their masks) + λ · L(other frames, the EMA teacher's pseudo-labels),  L = Dice + w · cross-entropy
 
-The moving average sees a frame as it is. Its masks are then augmented with the frame, exactly as a person's would
+The teacher sees a frame as it is. Its masks are then augmented with the frame, exactly as a person's would
 be, so the network must draw the same outline through another pose, grey map and filling.
 """
 
@@ -16,19 +16,19 @@ from cineloop.analysis.intervals import mean_of_defined, ratio
 from cineloop.batches.pool import Pool
 from cineloop.batches.worker import Worker
 from cineloop.methods.method import Method
-from cineloop.tasks.chambers.augment import OutlinedAugmentation
-from cineloop.tasks.chambers.masked_frames import Outlined, frames_at_once, with_background
+from cineloop.tasks.chambers.augment import MaskAugmentation
+from cineloop.tasks.chambers.masked_frames import MaskedFrames, frames_at_once, with_background
 
-SHARPENING = 2.0  # of the moving average's logits
-RAMP = 0.3  # the share of the steps over which λ rises, since the first guesses are noise
+SHARPENING = 2.0  # of the teacher's logits
+RAMP = 0.3  # the share of the steps over which λ rises, since the first pseudo-labels are noise
 
 
-def outline_losses(logits: Tensor, coverage: Tensor, cross_entropy_weight: float) -> Tensor:
+def segmentation_losses(logits: Tensor, coverage: Tensor, cross_entropy_weight: float) -> Tensor:
     """One a frame. The Dice term is the usual soft Dice on hard masks, and is least at the truth on coverage."""
-    log_guess, truth = logits.float().contiguous().log_softmax(1), with_background(coverage)
-    guess = log_guess.exp()
-    dice = (guess - truth).abs().sum((2, 3)) / ((guess + truth).sum((2, 3)) + 1e-5)
-    return dice.mean(1) - cross_entropy_weight * (truth * log_guess).sum(1).mean((1, 2))
+    log_predicted, truth = logits.float().contiguous().log_softmax(1), with_background(coverage)
+    predicted = log_predicted.exp()
+    dice = (predicted - truth).abs().sum((2, 3)) / ((predicted + truth).sum((2, 3)) + 1e-5)
+    return dice.mean(1) - cross_entropy_weight * (truth * log_predicted).sum(1).mean((1, 2))
 
 
 class Segmentation(Method[tuple[Tensor, Tensor]]):
@@ -41,11 +41,11 @@ class Segmentation(Method[tuple[Tensor, Tensor]]):
         network: nn.Module,
         worker: Worker,
         *,
-        train: Outlined,
-        validation: Outlined,
+        train: MaskedFrames,
+        validation: MaskedFrames,
         classes: Sequence[str],
         batch_size: int,
-        augment: OutlinedAugmentation,
+        augment: MaskAugmentation,
         cross_entropy_weight: float,
     ) -> None:
         super().__init__(network, worker)
@@ -56,12 +56,12 @@ class Segmentation(Method[tuple[Tensor, Tensor]]):
         count = self.worker.share(self.batch_size)
         return self.train.take(torch.randint(len(self.train), (count,), device=self.worker.device))
 
-    def loss(self, batch: tuple[Tensor, Tensor], average: nn.Module) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, batch: tuple[Tensor, Tensor], ema: nn.Module) -> tuple[Tensor, dict[str, Tensor]]:
         return self.frame_losses(*batch).mean(), {}
 
     def frame_losses(self, images: Tensor, coverage: Tensor) -> Tensor:
         images, coverage = self.augment(images, coverage, self.classes)
-        return outline_losses(self.run(self.network, images), coverage, self.cross_entropy_weight)
+        return segmentation_losses(self.run(self.network, images), coverage, self.cross_entropy_weight)
 
     @torch.no_grad()
     def validate(self, network: nn.Module) -> dict[str, float]:
@@ -72,11 +72,11 @@ class Segmentation(Method[tuple[Tensor, Tensor]]):
         for start in range(0, len(self.validation), at_once := frames_at_once(side, device)):
             rows = torch.arange(start, min(start + at_once, len(self.validation)), device=device)
             images, coverage = self.validation.take(rows)
-            guess, truth = (
+            predicted, truth = (
                 F.interpolate(shares, side, mode="bilinear").max(1, keepdim=True).indices == structures
                 for shares in (self.run(network, images).float().softmax(1), with_background(coverage))
             )
-            dice = 2 * (guess & truth).sum((2, 3)) / (guess.sum((2, 3)) + truth.sum((2, 3))).clamp_min(1)
+            dice = 2 * (predicted & truth).sum((2, 3)) / (predicted.sum((2, 3)) + truth.sum((2, 3))).clamp_min(1)
             tallies += torch.stack([dice.sum(0), truth.any((2, 3)).sum(0)])
         means = ratio(*self.worker.total(tallies).cpu().numpy())
         by_structure = {f"dice/{name}": float(mean) for name, mean in zip(self.classes, means, strict=True)}
@@ -98,12 +98,12 @@ class Consistency(Method[tuple[Tensor, Tensor, Tensor]]):
     def draw(self) -> tuple[Tensor, Tensor, Tensor]:
         return *self.supervised.draw(), self.pool.draw(self.worker.share(self.batch_size))
 
-    def loss(self, batch: tuple[Tensor, Tensor, Tensor], average: nn.Module) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, batch: tuple[Tensor, Tensor, Tensor], ema: nn.Module) -> tuple[Tensor, dict[str, Tensor]]:
         images, coverage, others = batch
         with torch.no_grad():
-            guessed = (SHARPENING * self.run(average, others).float()).softmax(1)[:, 1:]
+            pseudo_labels = (SHARPENING * self.run(ema, others).float()).softmax(1)[:, 1:]
         # One pass for both kinds, so that batch norm treats them alike.
-        losses = self.supervised.frame_losses(torch.cat([images, others]), torch.cat([coverage, guessed]))
+        losses = self.supervised.frame_losses(torch.cat([images, others]), torch.cat([coverage, pseudo_labels]))
         labelled, unlabelled = losses[: len(images)].mean(), losses[len(images) :].mean()
         return labelled + self.weight * unlabelled, {"labelled_loss": labelled, "unlabelled_loss": unlabelled}
 

@@ -8,7 +8,7 @@ from cineloop.batches.worker import Worker
 from cineloop.labels import Split
 from cineloop.methods.method import Method
 from cineloop.tasks.chambers import augment
-from cineloop.tasks.chambers.frames import annotated_frames, load_other_frames, load_outlined, other_frames
+from cineloop.tasks.chambers.frames import annotated_frames, load_masked_frames, load_other_frames, other_frames
 from cineloop.tasks.chambers.grades import measure_graded
 from cineloop.tasks.chambers.model import ChambersModel, ChambersSpec
 from cineloop.tasks.chambers.segmentation import Consistency, Segmentation
@@ -62,8 +62,8 @@ def build(settings: ChambersSettings, selection: Selection, spec: ChambersSpec, 
     supervised = Segmentation(
         ChambersModel(spec).network,
         worker,
-        train=load_outlined(dataset, annotated, spec.network, worker),
-        validation=load_outlined(dataset, validation[worker.shard(len(validation))], spec.network, worker),
+        train=load_masked_frames(dataset, annotated, spec.network, worker),
+        validation=load_masked_frames(dataset, validation[worker.shard(len(validation))], spec.network, worker),
         classes=spec.classes,
         batch_size=planned(settings.batch_size),
         augment=AUGMENTATIONS[settings.augmentation],

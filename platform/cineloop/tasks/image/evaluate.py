@@ -13,14 +13,14 @@ from cineloop.report.saliency import saliency_uris
 from cineloop.tasks.evaluation import Details, Evaluation
 from cineloop.tasks.image.grad_cam import grad_cam
 from cineloop.tasks.image.labels import allowed_classes, labels_in
-from cineloop.tasks.image.model import ViewModel
+from cineloop.tasks.image.model import ImageModel
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.stills import stored_outputs
 
 MISTAKES_SHOWN, RIGHT_OF_EACH_VIEW = 24, 4
 
 
-def evaluate(model: ViewModel, selection: Selection, splits: Sequence[Split]) -> Evaluation:
+def evaluate(model: ImageModel, selection: Selection, splits: Sequence[Split]) -> Evaluation:
     rows = selection.labelled(selection.stills(*splits), "view", splits)
     labels = labels_in(rows["view"].unique())
     allowed = allowed_classes(labels, model.classes)

@@ -16,16 +16,16 @@ from cineloop.sources.stills import to_still
 from cineloop.tasks.model import Model
 
 
-class ViewSpec(BaseModel, frozen=True):
+class ImageSpec(BaseModel, frozen=True):
     classes: tuple[View, ...]
     network: EncoderShape
 
 
-class ViewModel(Model[ViewSpec]):
+class ImageModel(Model[ImageSpec]):
     kind = "view"
-    spec_type = ViewSpec
+    spec_type = ImageSpec
 
-    def __init__(self, spec: ViewSpec) -> None:
+    def __init__(self, spec: ImageSpec) -> None:
         super().__init__(spec)
         self.network = Classifier(spec.network, len(spec.classes))
 

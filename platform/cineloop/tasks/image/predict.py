@@ -11,17 +11,17 @@ from cineloop.report.saliency import saliency_uris
 from cineloop.sources.scan import Scan
 from cineloop.sources.stills import to_still
 from cineloop.tasks.image.grad_cam import grad_cam
-from cineloop.tasks.image.model import ViewModel
+from cineloop.tasks.image.model import ImageModel
 from cineloop.tasks.prediction import OK, Inputs, Predictions
 
 SHOWN_OF_EACH_VIEW = 16
 
 
-def infer(model: ViewModel, scans: Sequence[Scan]) -> list[dict[str, Any]]:
+def infer(model: ImageModel, scans: Sequence[Scan]) -> list[dict[str, Any]]:
     return model.predict_scans(scans)
 
 
-def conclude(model: ViewModel, inputs: Inputs, out: Path) -> Predictions:
+def conclude(model: ImageModel, inputs: Inputs, out: Path) -> Predictions:
     rows = pl.DataFrame([{"file": file, "status": OK, "reason": "", **row} for file, row in inputs.outputs.items()])
     galleries, counts = {}, []
     for index, view in enumerate(model.classes):

@@ -25,19 +25,21 @@ class PseudoLabelSettings(Settings, frozen=True):
     unlabeled_batch_size: int | None = Field(
         None, ge=1, le=MOST_IMAGES, description=f"Pool images a step, over all workers. {CHOSEN}"
     )
-    threshold: float = Field(0.9, ge=0, le=1, description="The confidence at which a guess becomes a label.")
+    threshold: float = Field(
+        0.9, ge=0, le=1, description="The confidence at which a prediction becomes a pseudo-label."
+    )
     unlabeled_weight: float = Field(1.0, ge=0, description="λ, the weight of the unlabelled loss.")
-    weak_augmentation: AugmentationName = Field("shift", description="Of the view that is guessed from.")
-    strong_augmentation: AugmentationName = Field("strong", description="Of the view that learns from the guess.")
+    weak_augmentation: AugmentationName = Field("shift", description="Of the view that the teacher sees.")
+    strong_augmentation: AugmentationName = Field("strong", description="Of the view that learns the pseudo-label.")
     pool_gigabytes: float | None = Field(
         None, gt=0, description="Of the pool that a worker holds at a time. By default a quarter of its memory."
     )
     teacher: Literal["average", "same-pass"] = Field(
-        "average", description="What guesses: the moving average, without gradients, or the network in its one pass."
+        "average", description="What makes pseudo-labels: the EMA weights (average), or the student in its one pass."
     )
 
 
-class ViewSettings(ClassifierSettings, frozen=True):
+class ImageSettings(ClassifierSettings, frozen=True):
     kind: ClassVar[str] = "view"
 
     label_shares: dict[View, PositiveFloat] = Field(
@@ -46,12 +48,12 @@ class ViewSettings(ClassifierSettings, frozen=True):
     class_weights: dict[View, PositiveFloat] = Field({}, description="Each label's weight in the loss, likewise.")
 
 
-class FixMatchSettings(PseudoLabelSettings, ViewSettings, frozen=True):
+class FixMatchSettings(PseudoLabelSettings, ImageSettings, frozen=True):
     quota: float = Field(
         0.9,
         ge=0,
-        description="A class gets at most this times its share of the labels as its share of a batch's guesses, the "
-        "surest first. 0 sets no limit.",
+        description="A class gets at most this times its share of the labels as its share of a batch's pseudo-labels, "
+        "the surest first. 0 sets no limit.",
     )
 
 
@@ -90,6 +92,6 @@ TUNED = {"augmentation": "narrowed", "learning_rate": 0.01, "weight_decay": 0.2}
 RECIPES: dict[str, Settings] = {
     "fixmatch": FixMatchSettings().changed(TUNED | {"strong_augmentation": "narrowed"}),
     "fixmatch-paper": FixMatchSettings().changed(PUBLISHED_VIEW | PUBLISHED_FIXMATCH),
-    "supervised": ViewSettings().changed(TUNED),
-    "supervised-paper": ViewSettings().changed(PUBLISHED_VIEW | PUBLISHED_SUPERVISED),
+    "supervised": ImageSettings().changed(TUNED),
+    "supervised-paper": ImageSettings().changed(PUBLISHED_VIEW | PUBLISHED_SUPERVISED),
 }

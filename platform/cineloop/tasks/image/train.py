@@ -13,8 +13,8 @@ from cineloop.methods.supervised import LabelScheme, Supervised
 from cineloop.networks.classifier import Classifier
 from cineloop.tasks.image.budget import view_budget
 from cineloop.tasks.image.labels import allowed_classes, classes_of, labels_in
-from cineloop.tasks.image.model import ViewModel, ViewSpec
-from cineloop.tasks.image.settings import FixMatchSettings, ViewSettings
+from cineloop.tasks.image.model import ImageModel, ImageSpec
+from cineloop.tasks.image.settings import FixMatchSettings, ImageSettings
 from cineloop.tasks.model import Seen
 from cineloop.tasks.seen import traces
 from cineloop.tasks.selection import Selection, first_studies
@@ -24,7 +24,7 @@ from cineloop.tasks.stills import AUGMENTATIONS, check_batch, load_labelled, wit
 from cineloop.tasks.trainer import Trainer
 
 
-def plan(settings: ViewSettings, selection: Selection, gpu: bool) -> ViewSettings:
+def plan(settings: ImageSettings, selection: Selection, gpu: bool) -> ImageSettings:
     labelled = _labelled(selection, Split.TRAIN)
     kept = labels_in(first_studies(labelled, "view", settings.labeled_studies, settings.seed)["view"])
     if len(kept) < 2:
@@ -43,11 +43,11 @@ def plan(settings: ViewSettings, selection: Selection, gpu: bool) -> ViewSetting
     return plan_start(settings, selection)
 
 
-def train(settings: ViewSettings, selection: Selection, trainer: Trainer, stage: str = "") -> ViewModel:
+def train(settings: ImageSettings, selection: Selection, trainer: Trainer, stage: str = "") -> ImageModel:
     labelled = _labelled(selection, Split.TRAIN)
     start = load_start(settings)
-    spec = ViewSpec(classes=classes_of(labels_in(labelled["view"])), network=start.shape)
-    model = ViewModel(spec)
+    spec = ImageSpec(classes=classes_of(labels_in(labelled["view"])), network=start.shape)
+    model = ImageModel(spec)
     work = partial(build, settings, selection, spec, start)
     model.network.load_state_dict(trainer.fit(work, settings.schedule(), stage))
     if isinstance(settings, FixMatchSettings):
@@ -59,7 +59,7 @@ def train(settings: ViewSettings, selection: Selection, trainer: Trainer, stage:
     return model
 
 
-def build(settings: ViewSettings, selection: Selection, spec: ViewSpec, start: Start, worker: Worker) -> Method:
+def build(settings: ImageSettings, selection: Selection, spec: ImageSpec, start: Start, worker: Worker) -> Method:
     train = first_studies(_labelled(selection, Split.TRAIN), "view", settings.labeled_studies, settings.seed)
     validation = _labelled(selection, Split.VAL)
     labels = labels_in([*train["view"].unique(), *validation["view"].unique()])

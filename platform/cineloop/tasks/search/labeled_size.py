@@ -25,7 +25,7 @@ from cineloop.tasks.search.request import Outcome, Request
 from cineloop.tasks.search.training import TrainingTrials, has_gpus, room_for
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.settings import Settings, planned
-from cineloop.tasks.study.model import StenosisModel
+from cineloop.tasks.study.model import StudyModel
 from cineloop.tasks.study.pooling import Decision
 from cineloop.tasks.trainer import Trainer
 from cineloop.tracking.run import Run
@@ -167,7 +167,7 @@ def _train(split: Split, job: Job, trainer: Trainer) -> tuple[float, dict[str, A
     model, selection = job.train(trainer), job.selection()
     method = job.planned.get("view_recipe", job.recipe).removesuffix("-paper")
     models = {method: model}
-    if isinstance(model, StenosisModel) and method == METHODS[0]:
+    if isinstance(model, StudyModel) and method == METHODS[0]:
         models[SIMPLE] = model.with_decision(Decision(pooling="simple"))
     scores = {name: _resampled(evaluate_model(each, selection, [split]).scores) for name, each in models.items()}
     written = {name: " ".join(f"{value:.4f}" for value in values) for name, values in scores.items()}

@@ -62,7 +62,7 @@ class Attention(Method[tuple[Tensor, ...]]):
         bags = multitask.augment(to_images(multitask.train.pixels.index_select(0, rows.flatten())), multitask.size)
         return *multitask.draw(), bags, self.studies.relevance[rows], self.studies.truth[chosen]
 
-    def loss(self, batch: tuple[Tensor, ...], average: nn.Module) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, batch: tuple[Tensor, ...], ema: nn.Module) -> tuple[Tensor, dict[str, Tensor]]:
         images, labels, bags, relevance, truth = batch
         outputs = self.run(self.network, torch.cat([images, bags]))
         by_image = self.multitask.labelled_loss(outputs[: len(images)], labels)

@@ -16,7 +16,7 @@ from cineloop.tasks.settings import planned
 from cineloop.tasks.start import Start
 from cineloop.tasks.stills import AUGMENTATIONS, check_batch, with_pseudo_labels
 from cineloop.tasks.study.attention import Attention, Studies
-from cineloop.tasks.study.model import StenosisSpec, valve_views
+from cineloop.tasks.study.model import StudySpec, valve_views
 from cineloop.tasks.study.multitask import MultiTask, StudyValidation
 from cineloop.tasks.study.network import SEVERITIES, StudyNetwork
 from cineloop.tasks.study.pooling import Evidence, image_weights
@@ -33,7 +33,7 @@ def labelled_stills(selection: Selection, split: Split) -> pl.DataFrame:
 def build(
     settings: DiagnosisSettings,
     selection: Selection,
-    spec: StenosisSpec,
+    spec: StudySpec,
     start: Start,
     viewer: Classifier,
     worker: Worker,
@@ -67,7 +67,7 @@ def build(
 
 
 def _label_pairs(
-    stills: pl.DataFrame, settings: DiagnosisSettings, spec: StenosisSpec, worker: Worker
+    stills: pl.DataFrame, settings: DiagnosisSettings, spec: StudySpec, worker: Worker
 ) -> tuple[torch.Tensor, LabelScheme]:
     """Images are drawn evenly from those with a label, and each head's classes are weighted to count alike."""
     has_view = pl.col("view").is_not_null()
@@ -108,7 +108,7 @@ def _studies(stills: pl.DataFrame, relevance: torch.Tensor) -> Studies:
 
 
 def _validation(
-    settings: DiagnosisSettings, selection: Selection, spec: StenosisSpec, viewer: Classifier, worker: Worker
+    settings: DiagnosisSettings, selection: Selection, spec: StudySpec, viewer: Classifier, worker: Worker
 ) -> StudyValidation:
     """Checkpoints are chosen under the grid's loosest thresholds, before the search."""
     diagnosed = Diagnosed.of(selection, [Split.VAL])

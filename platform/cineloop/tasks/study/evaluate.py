@@ -10,7 +10,7 @@ from cineloop.analysis.metrics import NO_ANSWER, confusion
 from cineloop.labels import Split
 from cineloop.tasks.evaluation import Details, Evaluation
 from cineloop.tasks.selection import Selection
-from cineloop.tasks.study.model import StenosisModel
+from cineloop.tasks.study.model import StudyModel
 from cineloop.tasks.study.pooling import diagnose, image_weights, study_probabilities
 from cineloop.tasks.study.report import MOST_CARDS, Card, calibration_figure, deciding, roc_figure, study_card
 from cineloop.tasks.study.scores import stenosis_scores
@@ -19,7 +19,7 @@ from cineloop.tasks.study.studies import Diagnosed
 AGAINST = {"This model": "", "Always the commonest grade": "commonest_class_", "The image count alone": "image_count_"}
 
 
-def evaluate(model: StenosisModel, selection: Selection, splits: Sequence[Split]) -> Evaluation:
+def evaluate(model: StudyModel, selection: Selection, splits: Sequence[Split]) -> Evaluation:
     diagnosed, decision = Diagnosed.of(selection, splits), model.spec.decision
     evidence, truth = diagnosed.evidence(model), diagnosed.truth
     probabilities = study_probabilities(evidence, decision)

@@ -17,7 +17,7 @@ from cineloop.networks.classifier import Classifier
 from cineloop.networks.shapes import EncoderShape
 from cineloop.sources.scan import Scan
 from cineloop.sources.stills import to_still
-from cineloop.tasks.image.model import ViewSpec
+from cineloop.tasks.image.model import ImageSpec
 from cineloop.tasks.model import Model
 from cineloop.tasks.study.baselines import Baselines
 from cineloop.tasks.study.network import StudyNetwork, heads
@@ -30,8 +30,8 @@ def valve_views(views: Sequence[View]) -> np.ndarray:
     return np.array([view in AORTIC_VALVE_VIEWS for view in views])
 
 
-class StenosisSpec(BaseModel, frozen=True):
-    view: ViewSpec
+class StudySpec(BaseModel, frozen=True):
+    view: ImageSpec
     network: EncoderShape
     head_views: tuple[View, ...]  # of the multi-task head, which only helps in training
     baselines: Baselines
@@ -46,11 +46,11 @@ class Reading:
     digest: bytes
 
 
-class StenosisModel(Model[StenosisSpec]):
+class StudyModel(Model[StudySpec]):
     kind = "stenosis"
-    spec_type = StenosisSpec
+    spec_type = StudySpec
 
-    def __init__(self, spec: StenosisSpec) -> None:
+    def __init__(self, spec: StudySpec) -> None:
         super().__init__(spec)
         self.view_network = Classifier(spec.view.network, len(spec.view.classes))
         self.network = StudyNetwork(spec.network, len(spec.head_views))
@@ -59,7 +59,7 @@ class StenosisModel(Model[StenosisSpec]):
     def classes(self) -> tuple[str, ...]:
         return tuple(severity.value for severity in Severity)
 
-    def with_decision(self, decision: Decision) -> "StenosisModel":
+    def with_decision(self, decision: Decision) -> "StudyModel":
         """A copy with the same networks, origin and seen images."""
         changed = copy.deepcopy(self)
         changed.spec = self.spec.model_copy(update={"decision": decision})

@@ -10,15 +10,15 @@ import polars as pl
 from cineloop.sources.scan import Scan
 from cineloop.sources.stills import to_still
 from cineloop.tasks.prediction import NON_DIAGNOSTIC, OK, Inputs, Predictions
-from cineloop.tasks.study.model import NO_USABLE_VIEW, Reading, StenosisModel
+from cineloop.tasks.study.model import NO_USABLE_VIEW, Reading, StudyModel
 from cineloop.tasks.study.report import MOST_CARDS, Card, deciding, study_card
 
 
-def infer(model: StenosisModel, scans: Sequence[Scan]) -> list[Reading]:
+def infer(model: StudyModel, scans: Sequence[Scan]) -> list[Reading]:
     return model.read(scans)
 
 
-def conclude(model: StenosisModel, inputs: Inputs, out: Path) -> Predictions:
+def conclude(model: StudyModel, inputs: Inputs, out: Path) -> Predictions:
     files = _with_studies(inputs.files)
     graded = model.grade([inputs.outputs[file] for file in files["file"]], files["patient", "study"].rows())
     chances = [f"p_{name}" for name in model.classes]
@@ -56,7 +56,7 @@ def _with_studies(files: pl.DataFrame) -> pl.DataFrame:
     return files.select("file", "patient", study=pl.when(unknown).then(folders).otherwise("study"))
 
 
-def _card(model: StenosisModel, inputs: Inputs, study: pl.DataFrame, chances: Sequence[str]) -> Card:
+def _card(model: StudyModel, inputs: Inputs, study: pl.DataFrame, chances: Sequence[str]) -> Card:
     shown = study[deciding(study["weight"].to_numpy())]
     stills = np.stack([to_still(inputs.open(file).first_frame) for file in shown["file"]])
     captions = [f"{view}, weight {weight:.2f}: {file}" for view, weight, file in shown["view", "weight", "file"].rows()]

@@ -10,7 +10,7 @@ from cineloop.analysis.calibration import reliability
 from cineloop.report.page import Gallery
 from cineloop.report.saliency import saliency_uris
 from cineloop.tasks.image.grad_cam import grad_cam
-from cineloop.tasks.study.model import StenosisModel
+from cineloop.tasks.study.model import StudyModel
 from cineloop.tasks.study.scores import QUESTIONS, roc_curve, suspicion
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def deciding(weights: np.ndarray) -> np.ndarray:
 
 
 def study_card(
-    model: StenosisModel, title: str, probabilities: np.ndarray, stills: np.ndarray, captions: Sequence[str]
+    model: StudyModel, title: str, probabilities: np.ndarray, stills: np.ndarray, captions: Sequence[str]
 ) -> Card:
     """`probabilities` is (3,), NaN if the study is non-diagnostic. Saliency is for the study's diagnosis."""
     if np.isnan(probabilities).any():

@@ -11,7 +11,7 @@ import polars as pl
 from cineloop.labels import Severity, Split
 from cineloop.tasks.selection import Selection, first_studies
 from cineloop.tasks.stills import stored_outputs
-from cineloop.tasks.study.model import StenosisModel
+from cineloop.tasks.study.model import StudyModel
 from cineloop.tasks.study.pooling import Evidence
 
 SEVERITY = pl.col("diagnosis").cast(pl.String).cast(pl.Enum(map(str, Severity))).to_physical().cast(pl.Int64)
@@ -42,7 +42,7 @@ class Diagnosed:
     def truth(self) -> np.ndarray:
         return self.studies.select(SEVERITY).to_series().to_numpy()
 
-    def evidence(self, model: StenosisModel) -> Evidence:
+    def evidence(self, model: StudyModel) -> Evidence:
         """The one network pass. Any thresholds, pooling and calibration can be tried on its result."""
         return model.evidence(stored_outputs(model.outputs, self.selection.dataset, self.stills["image"]), self.study)
 

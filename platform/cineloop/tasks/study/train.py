@@ -14,7 +14,7 @@ from cineloop.tasks.image import settings as view_recipes
 from cineloop.tasks.image import train as view_task
 from cineloop.tasks.image.budget import diagnosis_budget
 from cineloop.tasks.image.labels import allowed_classes, classes_of, labels_in
-from cineloop.tasks.image.model import ViewModel
+from cineloop.tasks.image.model import ImageModel
 from cineloop.tasks.loading import load_model, pinned
 from cineloop.tasks.model import Seen
 from cineloop.tasks.seen import traces
@@ -23,7 +23,7 @@ from cineloop.tasks.start import inherit, load_start, plan_start, refuse_seen_va
 from cineloop.tasks.stills import stored_outputs
 from cineloop.tasks.study.baselines import Baselines
 from cineloop.tasks.study.build import build, labelled_stills
-from cineloop.tasks.study.model import StenosisModel, StenosisSpec, valve_views
+from cineloop.tasks.study.model import StudyModel, StudySpec, valve_views
 from cineloop.tasks.study.pooling import Decision, Evidence, Pooling
 from cineloop.tasks.study.settings import DiagnosisSettings
 from cineloop.tasks.study.studies import Diagnosed, FewerLabels
@@ -52,7 +52,7 @@ def plan(settings: DiagnosisSettings, selection: Selection, gpu: bool) -> Diagno
     return plan_start(settings.filled(network=budget.network, steps=budget.steps, batch_size=whole_batch), selection)
 
 
-def train(settings: DiagnosisSettings, selection: Selection, trainer: Trainer) -> StenosisModel:
+def train(settings: DiagnosisSettings, selection: Selection, trainer: Trainer) -> StudyModel:
     selection = _fewer_labels(settings, selection)
     if settings.view_model:
         view_model = _load_view_model(settings.view_model)
@@ -62,7 +62,7 @@ def train(settings: DiagnosisSettings, selection: Selection, trainer: Trainer) -
         view_model.ready()
     start, stills = load_start(settings), labelled_stills(selection, Split.TRAIN)
     training, validation = Diagnosed.of(selection, [Split.TRAIN]), Diagnosed.of(selection, [Split.VAL])
-    spec = StenosisSpec(
+    spec = StudySpec(
         view=view_model.spec,
         network=start.shape,
         head_views=classes_of(labels_in(stills["view"].drop_nulls().unique())) or view_model.spec.classes,
@@ -70,7 +70,7 @@ def train(settings: DiagnosisSettings, selection: Selection, trainer: Trainer) -
         decision=Decision() if settings.calibration == "none" else calibrate_views(view_model, selection),
     )
     work = partial(build, settings, selection, spec, start, view_model.network.cpu())
-    model = StenosisModel(spec)
+    model = StudyModel(spec)
     model.network.load_state_dict(trainer.fit(work, settings.schedule()))
     model.view_network.load_state_dict(view_model.network.state_dict())
 
@@ -85,7 +85,7 @@ def train(settings: DiagnosisSettings, selection: Selection, trainer: Trainer) -
     return model.with_decision(decision)
 
 
-def calibrate_views(view_model: ViewModel, selection: Selection) -> Decision:
+def calibrate_views(view_model: ImageModel, selection: Selection) -> Decision:
     """On the validation split's view labels, if it has any."""
     stills, views = selection.stills(Split.VAL).drop_nulls("view"), view_model.spec.classes
     if stills.is_empty():
@@ -123,17 +123,17 @@ def _plan_views(settings: DiagnosisSettings, selection: Selection, gpu: bool) ->
     return settings.filled(view_network=chosen.network, view_steps=chosen.steps)
 
 
-def _view_settings(settings: DiagnosisSettings) -> view_recipes.ViewSettings:
+def _view_settings(settings: DiagnosisSettings) -> view_recipes.ImageSettings:
     shared = settings.model_dump(include={"seed", *SchemeFlags.model_fields})
     shared |= {"network": settings.view_network, "steps": settings.view_steps}
     recipe = view_recipes.RECIPES[settings.view_recipe]
-    assert isinstance(recipe, view_recipes.ViewSettings)
+    assert isinstance(recipe, view_recipes.ImageSettings)
     return recipe.changed({name: value for name, value in shared.items() if value is not None})
 
 
-def _load_view_model(name: str) -> ViewModel:
+def _load_view_model(name: str) -> ImageModel:
     model = load_model(name, "view")
-    assert isinstance(model, ViewModel)
+    assert isinstance(model, ImageModel)
     return model
 
 

@@ -9,7 +9,7 @@ from cineloop.analysis.metrics import classification_scores
 from cineloop.analysis.trials import Range, in_words
 from cineloop.cluster.study import importances, spread
 from cineloop.errors import InputError
-from cineloop.labels import Severity, Split
+from cineloop.labels import DIAGNOSIS, Split
 from cineloop.report import sweep as figures
 from cineloop.tasks.loading import load_model
 from cineloop.tasks.search.request import Outcome, Request
@@ -17,7 +17,7 @@ from cineloop.tasks.search.scorers import view_hits
 from cineloop.tasks.search.thresholds import Scored, plan_for_model, require_patients, score_candidates, tuned_on
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.settings import planned
-from cineloop.tasks.study.model import StenosisModel
+from cineloop.tasks.study.model import StudyModel
 from cineloop.tasks.study.studies import Diagnosed
 from cineloop.tasks.study.thresholds import GRIDS, calibrate_studies, hit_scores
 from cineloop.tracking.run import Run
@@ -37,7 +37,7 @@ def plan(request: Request, selection: Selection) -> Request:
 
 def run(request: Request, selection: Selection, run: Run) -> Outcome:
     model, validation = load_model(planned(request.model), "stenosis"), Diagnosed.of(selection, [Split.VAL])
-    assert isinstance(model, StenosisModel)
+    assert isinstance(model, StudyModel)
     evidence, truth, before = validation.evidence(model), validation.truth, model.spec.decision
     hits = partial(view_hits, evidence, truth, before)
     study = request.study(run, SPACE)
@@ -51,7 +51,7 @@ def run(request: Request, selection: Selection, run: Run) -> Outcome:
 
     winner = scored.trials[choose(np.ones(len(truth), bool))]
     held_out = scored.hits[held_out_choices(choose, patient, request.seed), np.arange(len(truth))]
-    nested = classification_scores(patient, truth, held_out, list(Severity)).estimates()["balanced_accuracy"]
+    nested = classification_scores(patient, truth, held_out, DIAGNOSIS.classes).estimates()["balanced_accuracy"]
     decision = before.model_copy(update=winner.params)
     if model.origin.settings.get("calibration") != "none":
         decision = calibrate_studies(evidence, truth, decision)
