@@ -64,6 +64,7 @@ def _train(method: Method, state: State, schedule: Schedule) -> Iterator[Report 
             scores = method.validate(state.average)
             state.keep_if_best(scores[method.goal])
             metrics |= {f"val/{name}": value for name, value in scores.items()}
+            metrics[f"best/{method.goal}"] = state.best_score  # of the weights that are kept
         state.history.append((state.step, metrics))
         yield Report(state.step, metrics)
         if validates:
