@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sysconfig
 import time
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -25,8 +25,8 @@ def cineloop_json(*words, **options):
 
 @contextmanager
 def as_a_guest():
-    """Lets `main` run in pytest's process, whose signals and garbage collector it must leave alone."""
-    with mock.patch("signal.signal"), mock.patch.multiple("cineloop.cli", clerk=nullcontext, importing=nullcontext):
+    """Lets `main` run in pytest's process, whose signals it must leave alone."""
+    with mock.patch("signal.signal"):
         yield
 
 

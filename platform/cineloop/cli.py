@@ -1,25 +1,29 @@
 """The `cineloop` program. A command's flags and help come from its function's signature and docstring."""
 
-import errno
+import argparse
 import inspect
+import logging
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, redirect_stdout
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import NoneType
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn, get_args, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, get_args, get_origin, get_type_hints
 
 import cineloop
-from cineloop.errors import WRONG_PATH, CineloopError, InputError, no_such
-from cineloop.start_up import importing
-from cineloop.tracking.clerk import clerk
+from cineloop.console import be_verbose
+from cineloop.errors import WRONG_PATH, CineloopError, InputError, disk_full, is_disk_full, no_such
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
 INTERRUPTED = 130
+SWITCHES = {"json": "Print one JSON object.", "verbose": "Log each step, and the traceback of an error."}
+
+log = logging.getLogger("cineloop.cli")
 
 
 def main(words: Sequence[str] | None = None) -> NoReturn:
@@ -31,21 +35,22 @@ def main(words: Sequence[str] | None = None) -> NoReturn:
     try:
         sys.exit(_run(words))
     except CineloopError as error:
-        _fail("\n".join([str(error), *getattr(error, "__notes__", [])]), error.exit_status)
-    except OSError as error:
-        if error.errno in WRONG_PATH:
-            _fail(f"{error.filename}: {error.strerror}. Check the path, or give another.", InputError.exit_status)
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            _fail(f"{error}. Free some space and run the command again.", CineloopError.exit_status)
+        _fail(error)
+    except Exception as error:
+        if is_disk_full(error):
+            _fail(disk_full(getattr(error, "filename", None)))
+        if isinstance(error, OSError) and error.errno in WRONG_PATH:
+            _fail(InputError(f"{error.filename}: {error.strerror}. Check the path, or give another."))
         raise
     except KeyboardInterrupt as interrupt:
         print("\n".join(["Stopped.", *getattr(interrupt, "__notes__", [])]), file=sys.stderr)
         sys.exit(INTERRUPTED)
 
 
-def _fail(message: str, status: int) -> NoReturn:
-    print(f"Error: {message}", file=sys.stderr)
-    sys.exit(status)
+def _fail(error: CineloopError) -> NoReturn:
+    log.debug("The command failed.", exc_info=True)
+    print("\n".join([f"Error: {error}", *getattr(sys.exception(), "__notes__", [])]), file=sys.stderr)
+    sys.exit(error.exit_status)
 
 
 def _run(words: list[str]) -> int:
@@ -62,13 +67,14 @@ def _run(words: list[str]) -> int:
         return 0
     if name not in cineloop.COMMANDS:
         raise no_such("command", name, cineloop.COMMANDS)
-    with _clerk_for(name, flags):
-        with importing():
-            command = getattr(cineloop, name)
-            arguments, options = _parse(command, flags)
-        as_json = options.pop("json")
-        with redirect_stdout(sys.stderr):  # whatever a library prints must not spoil the JSON
-            result = command(*arguments, **options)
+    command = getattr(cineloop, name)
+    arguments, options = _parse(command, flags)
+    as_json = options.pop("json")
+    if options.pop("verbose"):
+        be_verbose()
+    log.debug("Calling cineloop.%s with %s and %s", name, arguments, options)
+    with redirect_stdout(sys.stderr):  # whatever a library prints must not spoil the JSON
+        result = command(*arguments, **options)
     try:
         print(result.model_dump_json() if as_json else result.summary(), flush=True)
     except BrokenPipeError:  # as after `| head`. Python would flush again as it exits
@@ -76,38 +82,35 @@ def _run(words: list[str]) -> int:
     return result.exit_status
 
 
-def _clerk_for(name: str, flags: list[str]) -> AbstractContextManager[None]:
-    """A command that will need MLflow loads it beside its other libraries."""
-    always = ("train", "sweep", "reproduce", "demo", "doctor", "models", "rollback")
-    is_needed = name in always or any("models:/" in flag for flag in flags)
-    return clerk() if is_needed and not {"-h", "--help"} & set(flags) else nullcontext()
-
-
 def _overview() -> str:
     commands = "\n".join(f"  {name:<10} {summary}" for name, summary in cineloop.COMMANDS.items())
     return (
-        "usage: cineloop COMMAND [--help] [--json] ...\n\n"
+        "usage: cineloop COMMAND [--help] [--json] [--verbose] ...\n\n"
         f"{inspect.cleandoc(cineloop.__doc__).splitlines()[0]}\nFor research, not patient care.\n\n{commands}"
     )
 
 
 def _parse(command: Callable[..., Any], flags: list[str]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """A command that takes `**settings` names their model through `default_settings(flags)` in its module."""
     import tyro
 
     hints = get_type_hints(command, include_extras=True)
     declared = inspect.signature(command).parameters.values()
     parameters = [_shown(each, hints[each.name]) for each in declared if each.kind is not each.VAR_KEYWORD]
     settings = []
-    if len(parameters) < len(declared):
-        from cineloop.sources.layouts.tmed2_schemes import SchemeFlags
+    for each in declared:
+        if each.kind is each.VAR_KEYWORD:  # annotated with what gives the pydantic model of these settings
+            if not get_args(hints[each.name]):
+                from cineloop.sources.layouts.tmed2_schemes import SchemeFlags
 
-        module = sys.modules[command.__module__]
-        settings = _setting_flags(SchemeFlags() if "scheme" in hints else module.default_settings(flags))
-    parameters += [
-        *settings,
-        _flag("json", tyro.conf.FlagCreatePairsOff[bool], False, help="Print one JSON object.", help_behavior_hint=""),
-    ]
+                module = sys.modules[command.__module__]
+                settings = _setting_flags(SchemeFlags() if "scheme" in hints else module.default_settings(flags))
+                continue
+            defaults, typed = get_args(hints[each.name])[1], _typed(flags, list(declared), hints)
+            asked = {name: typed[name] for name in inspect.signature(defaults).parameters if name in typed}
+            settings = _setting_flags(defaults(**asked))
+    switch = tyro.conf.FlagCreatePairsOff[bool]
+    parameters += settings
+    parameters += [_flag(name, switch, False, help=text, help_behavior_hint="") for name, text in SWITCHES.items()]
 
     def collect(*arguments: Any, **options: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         not_given = {each.name for each in settings if options[each.name] is None}
@@ -124,6 +127,20 @@ def _parse(command: Callable[..., Any], flags: list[str]) -> tuple[tuple[Any, ..
         prog=f"cineloop {command.__name__}",
         config=(tyro.conf.DisallowNone, tyro.conf.EnumChoicesFromValues),
     )
+
+
+def _typed(flags: list[str], declared: list[inspect.Parameter], hints: dict[str, Any]) -> dict[str, Any]:
+    """The command's own arguments as text, read before its settings are known. Any other flag takes one value."""
+    kinds = hints | dict.fromkeys([*SWITCHES, "help"], bool)
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for flag in {word.partition("=")[0] for word in flags if re.match("--[a-z]", word)}:
+        kind = kinds.get(flag[2:].replace("-", "_"))
+        if kind is not bool:
+            parser.add_argument(flag, nargs="*" if get_origin(kind) is Sequence else "?")
+    named, rest = parser.parse_known_args(flags)
+    places = [each.name for each in declared if each.kind is each.POSITIONAL_ONLY]
+    positional = dict(zip(places, (word for word in rest if not word.startswith("-")), strict=False))
+    return {each.name: (vars(named) | positional).get(each.name) for each in declared}
 
 
 def _shown(parameter: inspect.Parameter, kind: Any) -> inspect.Parameter:

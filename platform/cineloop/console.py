@@ -1,5 +1,7 @@
-"""Messages and progress, on standard error."""
+"""Messages and progress, on standard error. A module logs details with `logging.getLogger(__name__).debug`."""
 
+import logging
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,10 +11,32 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 LOG_EVERY_SECONDS = 15
+VERBOSE_VARIABLE = "CINELOOP_VERBOSE"
 
 # Without markup, a user's "[a]" or ":b:" in a file name is printed as typed.
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
-say: Callable[[str], None] = console.print
+logger = logging.getLogger("cineloop")
+say: Callable[[str], None] = logger.info
+
+
+class _ConsoleHandler(logging.Handler):
+    """Through rich, so that a line does not break a progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        source = f"{time.strftime('%H:%M:%S')} {record.name}: " if record.levelno < logging.INFO else ""
+        console.print(source + self.format(record))
+
+
+def be_verbose() -> None:
+    """In this process and those that it starts."""
+    os.environ[VERBOSE_VARIABLE] = "1"
+    logger.setLevel(logging.DEBUG)
+
+
+logger.addHandler(_ConsoleHandler())
+logger.propagate = False
+if not logger.level:
+    logger.setLevel(logging.DEBUG if os.environ.get(VERBOSE_VARIABLE) == "1" else logging.INFO)
 
 
 class ShowProgress(Protocol):

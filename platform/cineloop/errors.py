@@ -19,6 +19,28 @@ class InputError(CineloopError):
     exit_status = 2
 
 
+class UnreadableFile(InputError):
+    """One file is missing or forbidden, while the disk or the service works."""
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    """SQLite, Polars and MLflow say so only in words, and often under another error."""
+    if error is None:
+        return False
+    words = "No space left on device|Disk quota exceeded|database or disk is full"
+    is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or re.search(words, str(error))
+    return bool(is_full) or is_disk_full(error.__cause__ or error.__context__)
+
+
+def disk_full(place: object = None) -> CineloopError:
+    disk = f"The disk that holds {place}" if place else "The disk"
+    return CineloopError(f"{disk} is full. Free some space and run the command again.")
+
+
 def no_such(kind: str, name: object, choices: Collection[str]) -> InputError:
     return InputError(
         f"There is no {kind} {name!r}. {likely_meant(str(name), choices)}Choose from {', '.join(choices)}."

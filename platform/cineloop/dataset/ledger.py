@@ -9,7 +9,8 @@ from pathlib import Path
 import polars as pl
 
 from cineloop.dataset.decode import PREVIEWS_A_REASON
-from cineloop.dataset.storage import Store, absolute
+from cineloop.dataset.spreadsheet import csv_bytes
+from cineloop.dataset.storage import Store, absolute, write_file
 from cineloop.home import home
 from cineloop.sources.listing import MASK, Source
 from cineloop.sources.problems import Problem
@@ -68,11 +69,11 @@ def write_ledger(location: str, rows: pl.DataFrame) -> Path:
     """A new file each time: an earlier ledger may be the only link to another source's files."""
     path = _folder("ledgers", location) / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}.csv"
     runs_as_formula = pl.col("file").str.head(1).is_in(FORMULA_STARTS)
-    rows.with_columns(file=pl.when(runs_as_formula).then("./" + pl.col("file")).otherwise("file")).write_csv(path)
+    content = csv_bytes(rows.with_columns(file=pl.when(runs_as_formula).then("./" + pl.col("file")).otherwise("file")))
+    write_file(path, content)
     if copies := ledger_copies():
         copies.make()
-        with copies.writing(f"{path.parent.name}/{path.name}") as file:
-            file.write(path.read_bytes())
+        copies.write(f"{path.parent.name}/{path.name}", content)
     return path
 
 
@@ -99,8 +100,7 @@ def write_problems(ledger: Path, problems: list[Problem]) -> Path:
     ]
     path = ledger.with_suffix(".problems.csv")
     schema = {"kind": pl.String, "row": pl.Int64, "file": pl.String, "message": pl.String}
-    pl.DataFrame(lines, schema, orient="row").write_csv(path)
-    return path
+    return write_file(path, csv_bytes(pl.DataFrame(lines, schema, orient="row")))
 
 
 def keep_previews(location: str, set_aside: pl.DataFrame) -> None:
@@ -109,7 +109,7 @@ def keep_previews(location: str, set_aside: pl.DataFrame) -> None:
         folder.mkdir(exist_ok=True)
         room = max(0, PREVIEWS_A_REASON - len(list(folder.iterdir())))
         for stamp, jpeg in rows.select("stamp", "preview").head(room).iter_rows():
-            (folder / f"{stamp}.jpg").write_bytes(jpeg)
+            write_file(folder / f"{stamp}.jpg", jpeg)
 
 
 def previews(location: str) -> dict[str, list[bytes]]:

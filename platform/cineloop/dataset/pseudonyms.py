@@ -9,10 +9,12 @@ from typing import Self
 import polars as pl
 from filelock import FileLock
 
+from cineloop.dataset.storage import Store, write_file
+from cineloop.errors import InputError
 from cineloop.home import home
 from cineloop.sources.spelling import is_no_id, plain_id
 
-KEY_VARIABLE = "CINELOOP_ID_KEY"
+KEY_VARIABLE, KEY_FILE = "CINELOOP_ID_KEY", "id.key"
 DIGITS = 19
 
 
@@ -54,11 +56,14 @@ class Pseudonyms:
 
 
 def _key_in_home() -> str:
-    path = home() / "id.key"
+    store = Store(str(home()))
     with FileLock(home() / "id.key.lock"):
-        if not path.exists():
-            draft = path.with_suffix(".draft")
-            draft.touch(mode=0o600)
-            draft.write_text(secrets.token_hex(32) + "\n")
-            draft.rename(path)
-        return path.read_text().strip()
+        if not os.path.lexists(store.path(KEY_FILE)):
+            write_file(home() / KEY_FILE, f"{secrets.token_hex(32)}\n".encode(), mode=0o600)
+    text = store.read(KEY_FILE).decode(errors="replace").strip()
+    if not any(map(str.isalnum, text)):  # a crash may leave it empty, or full of zero bytes
+        raise InputError(
+            f"{store.path(KEY_FILE)} holds no key, and without one anyone could undo the pseudonyms. Restore it from "
+            "a backup. Or delete it to get a new key, which no existing dataset accepts."
+        )
+    return text

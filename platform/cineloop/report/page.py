@@ -10,6 +10,8 @@ import numpy as np
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
+from cineloop.dataset.storage import write_file
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -25,9 +27,7 @@ def render_page(template: str, /, **values: object) -> str:
 
 
 def write_page(path: Path, template: str, /, **values: object) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(render_page(template, **values), encoding="utf-8")
-    return path
+    return write_file(path, render_page(template, **values).encode())
 
 
 def page_files(template: str, figures: Mapping[str, "Figure"], /, **values: object) -> dict[str, bytes]:

@@ -22,8 +22,8 @@ class Outputs:
         """Digests of an earlier run's files, by name. It is an error if another file has a name that we may need."""
         store = self.store
         pages = [name for name in store.names(PAGES, ".html") if re.fullmatch(rf"{PAGES}/\d+\.html", name)]
-        found = {name: _digest(self._read(name)) for name in (*NAMES, *pages) if self._has(name)}
-        recorded = set(self._read(RECORD).split()) if self._has(RECORD) else set()
+        found = {name: _digest(self.store.read(name)) for name in (*NAMES, *pages) if self.store.has(name)}
+        recorded = set(self.store.read(RECORD).split()) if self.store.has(RECORD) else set()
         if foreign := [name for name, digest in found.items() if digest.encode() not in recorded]:
             raise InputError(
                 f"{store.path(foreign[0])} is not as `cineloop predict` left it, and would be lost. Move it, or give "
@@ -36,25 +36,14 @@ class Outputs:
         earlier = self.earlier()
         new = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
         digests = [_digest(path.read_bytes()) for path in new.values()]
-        self._write(RECORD, "\n".join([*earlier.values(), *digests]).encode())
+        self.store.write(RECORD, "\n".join([*earlier.values(), *digests, _digest(b"")]).encode())
         for name, path in new.items():
-            self._write(name, path.read_bytes())
-        with self.store.errors():
-            for name in earlier.keys() - new.keys():
-                self.store.fs.rm_file(self.store.path(name))
-        self._write(RECORD, "\n".join(digests).encode())
-
-    def _has(self, name: str) -> bool:
-        with self.store.errors():
-            return self.store.fs.exists(self.store.path(name))
-
-    def _read(self, name: str) -> bytes:
-        with self.store.reading(name) as file:
-            return file.read()
-
-    def _write(self, name: str, content: bytes) -> None:
-        with self.store.writing(name) as file:
-            file.write(content)
+            self.store.write(name, path.read_bytes())
+        for name in earlier.keys() - new.keys():
+            if not self.store.remove(name):  # a key that may not delete must not leave an earlier run's answers
+                self.store.write(name, b"")
+                digests.append(_digest(b""))
+        self.store.write(RECORD, "\n".join(digests).encode())
 
 
 def _digest(content: bytes) -> str:

@@ -3,15 +3,18 @@
 MLflow's aliases have no history and no compare-and-set, but a run's parameter can be written only once. So the log is
 the parameters of one run. An entry counts once it has claimed the next number; the alias is moved after that, and
 `NUMBER.applied` then says so. Whoever next reads the log finishes a move that a kill cut short.
+
+Nothing simpler will do. A file lock does not reach another machine, and MLflow has no lock. With tags alone, the later
+of two promotions would replace a champion that it was never compared with, and a kill would leave a move unrecorded.
 """
 
 import time
 from typing import TYPE_CHECKING
 
 from cineloop.errors import CineloopError
-from cineloop.tracking.clerk import delegated
 from cineloop.tracking.decisions import Entry, Evidence, earlier_champions
 from cineloop.tracking.registry import CHAMPION, check_name, not_registered
+from cineloop.tracking.run import safe_name
 from cineloop.tracking.store import (
     ALREADY_THERE,
     INVALID,
@@ -24,7 +27,6 @@ from cineloop.tracking.store import (
 )
 
 if TYPE_CHECKING:
-    from mlflow import MlflowClient
     from mlflow.entities import Experiment
     from mlflow.entities.model_registry import RegisteredModel
 
@@ -38,56 +40,29 @@ class History:
     def __init__(self, name: str) -> None:
         check_name(name)
         self.name, self.link = name, ui_link(f"models/{name}")
-        self.refresh()
+        self.entries: list[Entry] = []
+        with tracking() as self.client:
+            self._refresh()
 
     @property
     def champion(self) -> int | None:
-        return _champion(self.entries)
-
-    def refresh(self) -> None:
-        self.entries = _read_log(self.name)
+        return self.entries[-1].champion if self.entries else None
 
     def append(self, entry: Entry, evidence: Evidence | None = None) -> Entry | None:
         """None if the champion is no longer `entry.previous`. Then decide again."""
-        entered, self.entries = _append_to_log(self.name, entry, evidence or Evidence())
-        return entered
+        with tracking():
+            self._refresh()
+            entered = None
+            while not entered and self._can_follow(entry):
+                entered = self._claim(entry, evidence or Evidence())
+                self._refresh()
+            return entered
 
+    def _can_follow(self, entry: Entry) -> bool:
+        can_return = entry.action != "rolled back" or entry.version in earlier_champions(self.entries)
+        return can_return and self.champion == entry.previous
 
-@delegated
-def _read_log(name: str) -> list[Entry]:
-    with tracking() as client:
-        return _Log(client, name).entries
-
-
-@delegated
-def _append_to_log(name: str, entry: Entry, evidence: Evidence) -> tuple[Entry | None, list[Entry]]:
-    with tracking() as client:
-        log, entered = _Log(client, name), None
-        while not entered and log.champion == entry.previous and _can_follow(entry, log.entries):
-            entered = log.claim(entry, evidence)
-            log.refresh()
-        return entered, log.entries
-
-
-def _champion(entries: list[Entry]) -> int | None:
-    return entries[-1].champion if entries else None
-
-
-def _can_follow(entry: Entry, entries: list[Entry]) -> bool:
-    return entry.action != "rolled back" or entry.version in earlier_champions(entries)
-
-
-class _Log:
-    def __init__(self, client: "MlflowClient", name: str) -> None:
-        self.client, self.name = client, name
-        self.entries: list[Entry] = []
-        self.refresh()
-
-    @property
-    def champion(self) -> int | None:
-        return _champion(self.entries)
-
-    def refresh(self) -> None:
+    def _refresh(self) -> None:
         """Read the log, finish its last move, and enter a move that someone made by other means."""
         suspected = None
         while True:
@@ -102,9 +77,9 @@ class _Log:
                 suspected = (alias, len(self.entries))
                 time.sleep(SECONDS_TO_SETTLE)
             else:
-                self.claim(Entry(action="moved by hand", version=alias, previous=self.champion), Evidence())
+                self._claim(Entry(action="moved by hand", version=alias, previous=self.champion), Evidence())
 
-    def claim(self, entry: Entry, evidence: Evidence) -> Entry | None:
+    def _claim(self, entry: Entry, evidence: Evidence) -> Entry | None:
         """Evidence is stored first, so that no entry lacks it. Its run is named only once the entry counts."""
         from mlflow.entities import Metric
         from mlflow.exceptions import MlflowException
@@ -113,8 +88,8 @@ class _Log:
         note = {"mlflow.note.content": evidence.markdown[:LONGEST_NOTE]}
         run = client.create_run(experiment.experiment_id, run_name="undecided", tags=note).info
         entry = entry.model_copy(update={"run_id": run.run_id})  # which also tells it from anyone else's
-        if evidence.metrics:
-            client.log_batch(run.run_id, [Metric(*each, run.start_time, 0) for each in evidence.metrics.items()])
+        if points := [Metric(safe_name(name), value, run.start_time, 0) for name, value in evidence.metrics.items()]:
+            client.log_batch(run.run_id, points)
         client.log_dict(run.run_id, entry.model_dump(mode="json") | evidence.record, "decision.json")
         log, key, text = experiment.tags[LOG_TAG], f"{len(self.entries) + 1:04}", entry.model_dump_json()
         try:

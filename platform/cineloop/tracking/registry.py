@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from cineloop.analysis.intervals import Estimate
 from cineloop.errors import InputError, without_secrets
-from cineloop.tracking.clerk import delegated
+from cineloop.tracking.run import log_folder
 from cineloop.tracking.store import ALREADY_THERE, INVALID, NOT_FOUND, passing_over, tracking, tracking_uri
 
 if TYPE_CHECKING:
@@ -75,13 +75,12 @@ def uri_of(found: "ModelVersion") -> str:
     return f"models:/{found.name}/{found.version}"
 
 
-@delegated
 def add_version(name: str, run_id: str, folder: Path, tags: dict[str, str], description: str) -> str:
     """Returns the version's URI. A run registers once, however often it is resumed."""
     with tracking() as client:
         if earlier := client.search_model_versions(f"run_id = '{run_id}'"):
             return uri_of(earlier[0])
-        client.log_artifacts(run_id, str(folder), "model")
+        log_folder(client, run_id, folder, "model")
         with passing_over(ALREADY_THERE):
             client.create_registered_model(name)
         source = f"{client.get_run(run_id).info.artifact_uri}/model"
@@ -115,27 +114,23 @@ def not_registered(name: str) -> InputError:
     return InputError(f"There is no model {name}{store}. `cineloop models` lists those that are registered.")
 
 
-@delegated
 def pin(uri: str) -> Version:
     """The version that an alias or `latest` stands for now."""
     with tracking() as client:
         return Version.of(find_version(client, uri))
 
 
-@delegated
 def names() -> list[str]:
     with tracking() as client:
         return sorted({each.name for each in _every_page(client.search_model_versions) if _is_ours(each)})
 
 
-@delegated
 def versions(name: str) -> list[Version]:
     with tracking() as client:
         found = _every_page(client.search_model_versions, f"name = '{name}'")
         return sorted(map(Version.of, found), key=lambda each: each.version)
 
 
-@delegated
 def download(uri: str, into: Path, files: Sequence[str] = ("",)) -> Path:
     """Some files of a version, or by default all. Returns their folder, which is `into` or lies in it."""
     from mlflow.artifacts import download_artifacts

@@ -1,6 +1,8 @@
 """One MLflow run. Its curves are sent in the background, so that training never waits for the store."""
 
+import hashlib
 import json
+import re
 import threading
 import time
 from collections import deque
@@ -8,29 +10,35 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import yaml
 from filelock import FileLock, Timeout
 
 from cineloop.console import say
+from cineloop.dataset.storage import write_file
 from cineloop.errors import CineloopError, InputError
 from cineloop.home import home
-from cineloop.tracking.clerk import delegated
 from cineloop.tracking.store import (
     INVALID,
     NOT_FOUND,
     TrackingError,
     experiment_id,
     is_server,
+    local_path,
     passing_over,
     tracking,
     ui_link,
 )
 
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
 SEND_EVERY_SECONDS = 2
 PATIENCE_SECONDS = 300
 METRICS_A_BATCH = 1000  # MLflow's limit
+LONGEST_NAME = 239  # with a hash after it, MLflow's 250
+PARENT_TAG = "mlflow.parentRunId"
 A_FOLDER = "(a local folder)"
 
 T = TypeVar("T")
@@ -69,17 +77,30 @@ class Run:
 
     @classmethod
     def start(cls, name: str, settings: Mapping[str, Any], tags: Mapping[str, str], parent: str | None = None) -> Self:
-        params = {key: str(value) for key, value in without_paths(settings).items()}
-        return cls(*_create(name, params, {**tags, **({"mlflow.parentRunId": parent} if parent else {})}))
+        """Unlike `mlflow.start_run`, this records no user name and no path."""
+        from mlflow.entities import Param
+
+        params = [Param(safe_name(key), str(value)) for key, value in without_paths(settings).items()]
+        tags = {safe_name(key): value for key, value in tags.items()} | ({PARENT_TAG: parent} if parent else {})
+        with tracking() as client:
+            info = client.create_run(experiment_id(client), run_name=name, tags=tags).info
+            client.log_batch(info.run_id, params=params)
+        return cls(info.run_id, info.experiment_id)
 
     @classmethod
     def open(cls, run_id: str) -> Self:
-        return cls(run_id, *_find(run_id))
+        with tracking() as client, passing_over(NOT_FOUND, INVALID):
+            found = client.get_run(run_id)
+            curves = {name: client.get_metric_history(run_id, name) for name in found.data.metrics}
+            last_steps = {name: max(point.step for point in curve) for name, curve in curves.items()}
+            return cls(run_id, found.info.experiment_id, last_steps)
+        raise InputError(f"MLflow has no run {run_id}. Check the id and MLFLOW_TRACKING_URI.")
 
     @contextmanager
     def active(self) -> Iterator[Self]:
         """Sends metrics meanwhile, and records how the run ended."""
-        _set_status(self.id, "RUNNING")
+        with tracking() as client:
+            client.update_run(self.id, "RUNNING")
         stop = threading.Event()
         sender = threading.Thread(target=self._send_until, args=(stop,), daemon=True)
         sender.start()
@@ -112,20 +133,30 @@ class Run:
         """A step that a curve already has is passed over, since a resumed run repeats some."""
         now = int(time.time() * 1000)
         for name, value in metrics.items():
-            if step > self._last_step.get(name, -1):
+            if step > self._last_step.get(name := safe_name(name), -1):
                 self._last_step[name] = step
                 self._unsent.append((name, float(value), now, step))
 
     def log_dataset(self, fingerprint: str, cohort: Mapping[str, int]) -> None:
         """By content alone: a dataset's place may name a person."""
-        _log_dataset(self.id, fingerprint[:32], json.dumps(cohort))
+        from mlflow.entities import Dataset, DatasetInput
+
+        dataset = Dataset("dataset", fingerprint[:32], "cineloop", "{}", profile=json.dumps(cohort))
+        with tracking() as client:
+            client.log_inputs(self.id, [DatasetInput(dataset)])
 
     def log_settings(self, name: str, settings: Mapping[str, Any]) -> None:
         """As a YAML file that `--config` reads."""
         self.log_files({name: yaml.safe_dump(without_paths(settings), sort_keys=False).encode()})
 
     def log_files(self, files: Mapping[str, bytes]) -> None:
-        _log_files(self.id, dict(files))
+        """Waiting metrics go first, so that nothing is left to fail once a version has been registered."""
+        self.send()
+        with TemporaryDirectory() as folder, tracking() as client:
+            for name, content in files.items():
+                (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
+            log_folder(client, self.id, Path(folder))
 
     def _send_until(self, stop: threading.Event) -> None:
         while not stop.wait(SEND_EVERY_SECONDS):
@@ -133,63 +164,34 @@ class Run:
                 self.send()
 
     def send(self) -> None:
+        from mlflow.entities import Metric
+
         with self._sending:
             while count := min(len(self._unsent), METRICS_A_BATCH):
-                _log_points(self.id, [self._unsent[index] for index in range(count)])
+                with tracking() as client:
+                    client.log_batch(self.id, [Metric(*self._unsent[index]) for index in range(count)])
                 for _ in range(count):
                     self._unsent.popleft()
 
     def end(self, status: str) -> None:
         self.send()
-        _set_status(self.id, status)
+        with tracking() as client:
+            client.set_terminated(self.id, status)
 
 
-@delegated
-def _create(name: str, params: dict[str, str], tags: dict[str, str]) -> tuple[str, str]:
-    """The ids of the run and of its experiment. Unlike `mlflow.start_run`, this records no user name and no path."""
-    from mlflow.entities import Param
-
-    with tracking() as client:
-        info = client.create_run(experiment_id(client), run_name=name, tags=tags).info
-        client.log_batch(info.run_id, params=[Param(*each) for each in params.items()])
-    return info.run_id, info.experiment_id
+def safe_name(name: str) -> str:
+    """A name that MLflow takes. One that had to change ends in a hash of what it was, so that no two meet."""
+    parts = [part if part.strip(".") and not part.startswith("..") else "_" for part in name.split("/")]
+    safe = re.sub(r"[^\w/. :-]", "_", "/".join(parts))[:LONGEST_NAME]
+    if safe == name and not re.search(r"-[0-9a-f]{10}$", name):
+        return name
+    return f"{safe}-{hashlib.sha256(name.encode(errors='surrogatepass')).hexdigest()[:10]}"
 
 
-@delegated
-def _find(run_id: str) -> tuple[str, dict[str, int]]:
-    """Its experiment's id, and the last step of each curve."""
-    with tracking() as client, passing_over(NOT_FOUND, INVALID):
-        found = client.get_run(run_id)
-        curves = {name: client.get_metric_history(run_id, name) for name in found.data.metrics}
-        return found.info.experiment_id, {name: max(point.step for point in curve) for name, curve in curves.items()}
-    raise InputError(f"MLflow has no run {run_id}. Check the id and MLFLOW_TRACKING_URI.")
-
-
-@delegated
-def _set_status(run_id: str, status: str) -> None:
-    with tracking() as client:
-        (client.update_run if status == "RUNNING" else client.set_terminated)(run_id, status)
-
-
-@delegated
-def _log_points(run_id: str, points: list[Point]) -> None:
-    from mlflow.entities import Metric
-
-    with tracking() as client:
-        client.log_batch(run_id, [Metric(*point) for point in points])
-
-
-@delegated
-def _log_dataset(run_id: str, digest: str, profile: str) -> None:
-    from mlflow.entities import Dataset, DatasetInput
-
-    with tracking() as client:
-        client.log_inputs(run_id, [DatasetInput(Dataset("dataset", digest, "cineloop", "{}", profile=profile))])
-
-
-@delegated
-def _log_files(run_id: str, files: dict[str, bytes]) -> None:
-    with TemporaryDirectory() as folder, tracking() as client:
-        for name, content in files.items():
-            Path(folder, name).write_bytes(content)
-        client.log_artifacts(run_id, folder)
+def log_folder(client: "MlflowClient", run_id: str, folder: Path, under: str = "") -> None:
+    """MLflow's own copy to a local disk is neither atomic nor durable."""
+    if not (root := local_path(client.get_run(run_id).info.artifact_uri)):
+        client.log_artifacts(run_id, str(folder), under or None)
+        return
+    for path in filter(Path.is_file, folder.rglob("*")):
+        write_file(root / under / path.relative_to(folder), path.read_bytes())

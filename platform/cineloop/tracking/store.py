@@ -2,25 +2,26 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
-from importlib import import_module
 from pathlib import Path
+from shutil import disk_usage
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 from filelock import FileLock
 
-from cineloop.errors import CineloopError, InputError, without_secrets
+from cineloop.dataset.storage import sync
+from cineloop.errors import CineloopError, InputError, disk_full, is_disk_full, without_secrets
 from cineloop.home import home
-from cineloop.tracking.clerk import delegated
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 EXPERIMENT = "cineloop"
 UI_PORT = 5000
+LITTLE_ROOM = 2**20  # bytes
 NOT_FOUND, INVALID, ALREADY_THERE = "RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE", "RESOURCE_ALREADY_EXISTS"
 
 
@@ -36,14 +37,27 @@ def is_server() -> bool:
     return tracking_uri().startswith(("http://", "https://"))
 
 
+def is_embedded() -> bool:
+    """Also when MLFLOW_TRACKING_URI names the home's own store, as it must for MLflow's commands."""
+    uri = tracking_uri()
+    return uri.startswith("sqlite:///") and Path(uri.removeprefix("sqlite:///")).resolve() == _embedded_file().resolve()
+
+
+def local_path(uri: str) -> Path | None:
+    return Path(unquote(urlsplit(uri).path)) if uri.startswith("file:///") else None
+
+
 @contextmanager
 def tracking() -> Iterator["MlflowClient"]:
     """A client. Whatever MLflow raises inside becomes a TrackingError."""
     try:
         yield _client(tracking_uri())
     except Exception as error:
-        if not type(error).__module__.startswith(("mlflow", "requests", "sqlalchemy", "boto")):
+        if not type(error).__module__.startswith(("mlflow", "requests", "sqlalchemy", "sqlite", "alembic", "boto")):
             raise
+        # With no room for its journal, SQLite says only "disk I/O error" or "unable to open database file".
+        if not is_server() and (is_disk_full(error) or (is_embedded() and disk_usage(home()).free < LITTLE_ROOM)):
+            raise disk_full(home() if is_embedded() else without_secrets(tracking_uri())) from None
         raise TrackingError(without_secrets(f"MLflow at {tracking_uri()} {_what_went_wrong(error)}")) from None
 
 
@@ -57,15 +71,6 @@ def passing_over(*codes: str) -> Iterator[None]:
             raise
 
 
-def warm_up() -> None:
-    """All that can be done before the first call, with no contact to the user's own store."""
-    import_module("mlflow")
-    if not os.environ.get("MLFLOW_TRACKING_URI"):
-        with suppress(CineloopError, OSError), tracking():  # the first call meets the same error, and reports it
-            pass
-
-
-@delegated
 def check_store() -> None:
     with tracking() as client:
         client.search_experiments(max_results=1)
@@ -97,6 +102,10 @@ def _what_went_wrong(error: Exception) -> str:
 
     if isinstance(error, MlflowException) and error.get_http_status_code() in (401, 403):
         return "refused this user.\nCheck MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, and the user's rights."
+    if is_disk_full(error):
+        return "has a full disk.\nFree some space there."
+    if is_embedded():
+        return f"failed: {error}\nCheck that the file can be written. If it is damaged, restore it from a backup."
     return f"failed: {error}\nCheck MLFLOW_TRACKING_URI, and that the store is up."
 
 
@@ -118,6 +127,7 @@ def _client(uri: str) -> "MlflowClient":
             with TemporaryDirectory(dir=home(), prefix="new-store-") as folder:
                 _opened(f"sqlite:///{folder}/mlflow.db")
                 Path(folder, "mlflow.db").replace(_embedded_file())
+            sync(_embedded_file())
         return _opened(uri)
 
 

@@ -7,15 +7,12 @@ from importlib import metadata
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
-from cineloop.tracking.clerk import delegated
-
 LOADER = "cineloop.tracking.served"
 PACKAGE = Path(__file__).parents[1]
 WHEEL_NAME = f"cineloop-{metadata.version('cineloop')}-py3-none-any.whl"
 WHEEL = b"Wheel-Version: 1.0\nGenerator: cineloop\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
-@delegated
 def make_servable(folder: Path) -> None:
     """The folder must be empty. It gets no input signature, since MLflow would then admit one shape and type alone."""
     import mlflow.pyfunc
