@@ -16,10 +16,11 @@ import cineloop
 from cineloop.analysis.intervals import Scores
 from cineloop.analysis.metrics import classification_scores
 from cineloop.dataset.reader import Dataset
-from cineloop.labels import AORTIC_VALVE_VIEWS, Severity, Split
+from cineloop.labels import DIAGNOSIS, Split
 from cineloop.phantoms.tmed2 import POOL, SETS, draw_patient
 from cineloop.tasks.loading import load_model
 from cineloop.tasks.selection import Selection
+from cineloop.tasks.study.model import AORTIC_VALVE_VIEWS
 from cineloop.tasks.study.pooling import Decision, Evidence, diagnose, image_weights, study_probabilities
 from cineloop.tasks.study.studies import Diagnosed
 from cineloop.tasks.study.thresholds import search_grid
@@ -48,13 +49,13 @@ class Cohort:
         stills, pixels = zip(*(pair for index in indices for pair in draw_patient(index, OTHER_SEED)), strict=True)
         names = [still.name.partition("_")[0] for still in stills]
         _, first, study = np.unique(names, return_index=True, return_inverse=True)
-        truth = np.array([list(Severity).index(stills[row].severity) for row in first])
+        truth = np.array([DIAGNOSIS.classes.index(stills[row].severity) for row in first])
         irrelevant = np.array([still.plane.view not in AORTIC_VALVE_VIEWS for still in stills])
         return cls(np.stack(pixels), study, np.array([stills[row].patient for row in first]), truth, irrelevant)
 
     def score(self, evidence: Evidence, decision: Decision) -> Scores:
         hits = diagnose(study_probabilities(evidence, decision)) == self.truth
-        return classification_scores(self.patient, self.truth, hits, list(Severity))
+        return classification_scores(self.patient, self.truth, hits, DIAGNOSIS.classes)
 
 
 def shuffled_copy(source: Path, data: Path) -> Path:

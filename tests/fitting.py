@@ -4,8 +4,7 @@ import tempfile
 
 from cineloop.cluster.placement import in_this_process
 from cineloop.dataset.storage import Store
-from cineloop.tasks import task
-from cineloop.tasks.catalog import settings_for
+from cineloop.tasks.catalog import settings_for, task_of
 from cineloop.tasks.job import Job
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.trainer import Trainer
@@ -13,6 +12,6 @@ from cineloop.tasks.trainer import Trainer
 
 def fitted(recipe, dataset, **changes):
     settings = settings_for(recipe, changes=changes)
-    planned = task(settings.kind, "train").plan(settings, Selection(dataset), False)
+    planned = task_of(settings).plan(settings, Selection(dataset), False)
     with tempfile.TemporaryDirectory() as folder:
         return Job.of(recipe, planned, dataset, "toy").train(Trainer(in_this_process(), Store(folder), lambda *_: None))

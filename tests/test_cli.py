@@ -62,7 +62,7 @@ def test_json_is_all_that_standard_output_holds(run, places):
         ("train --resume 123", "no training run"),
         ("evaluate DATA --data DATA", "is not a model"),
         ("train fixmatch --data DATA --config FULL", "Is a directory"),
-        ("train supervised --data ONE_CLASS", "at least two views"),
+        ("train supervised --data ONE_CLASS", "at least two classes"),
         ("train diagnosis --data ONE_CLASS", "at least two grades"),
         ("train supervised --data ONE_PATIENT", "no view label in the val split"),
         ("train diagnosis --data DATA", "no diagnosis label in the train split"),

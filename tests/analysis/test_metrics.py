@@ -60,3 +60,20 @@ def test_a_paired_difference_cancels_what_both_models_share():
     better, worse = (classification_scores(patient, truth, patient < right, "a") for right in (36, 30))
     assert better.estimates()["accuracy"].low < worse.estimates()["accuracy"].value
     assert better.minus(worse)["accuracy"].low > 0
+
+
+@pytest.mark.parametrize("right", [[3, 3], [3, 2], [3] * 8])
+def test_two_patients_or_equal_ones_give_no_interval(right):
+    patient = np.repeat(np.arange(len(right)), 4)
+    correct = np.tile(np.arange(4), len(right)) < np.repeat(right, 4)
+    estimate = classification_scores(patient, np.zeros_like(patient), correct, "a").estimates()["accuracy"]
+    assert (estimate.low, estimate.high, str(estimate)) == (None, None, f"{np.mean(right) / 4:.3f} (not estimable)")
+
+
+def test_two_groups_of_other_patients_differ_as_two_binomials_do():
+    first, second = (
+        classification_scores(np.arange(200) + start, np.zeros(200, int), np.arange(200) < right, "a")
+        for start, right in ((0, 160), (200, 120))
+    )
+    found, half = first.minus(second)["accuracy"], 1.96 * np.sqrt((0.8 * 0.2 + 0.6 * 0.4) / 200)
+    assert (found.value, found.low, found.high) == pytest.approx((0.2, 0.2 - half, 0.2 + half), abs=0.01)

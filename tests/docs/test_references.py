@@ -11,7 +11,7 @@ import pytest
 
 import cineloop
 from cineloop.cli import main
-from cineloop.tasks.catalog import RECIPES
+from cineloop.tasks.catalog import recipes
 from tests.commands import CHECKOUT, as_a_guest
 from tests.docs.pages import PAGES, anchors, blocks, links, spans
 from tests.docs.terminal import check_script
@@ -66,7 +66,7 @@ def test_commands_and_flags_in_the_text_exist(page):
 @cache
 def flags_of(command):
     shown = io.StringIO()
-    for subject in {"train": RECIPES, "sweep": ["labeled-size", "gamma"]}.get(command, [None]):
+    for subject in {"train": recipes(), "sweep": ["labeled-size", "gamma"]}.get(command, [None]):
         with as_a_guest(), contextlib.redirect_stdout(shown), pytest.raises(SystemExit):
             main([command, *filter(None, [subject]), "--help"])
     return set(FLAG.findall(shown.getvalue()))

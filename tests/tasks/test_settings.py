@@ -2,10 +2,10 @@ import pytest
 import yaml
 
 from cineloop.errors import InputError
-from cineloop.tasks.catalog import RECIPES, settings_for
+from cineloop.tasks.catalog import recipes, settings_for
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", recipes())
 def test_a_logged_config_reads_back(recipe, tmp_path):
     changed = settings_for(recipe, changes={"seed": 3, "learning_rate": 1e-5})
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(changed.model_dump(mode="json")))

@@ -56,6 +56,7 @@ def test_models_stand_side_by_side_with_their_paired_difference(data, models):
     assert second.difference["accuracy"].value == pytest.approx(-16 / 24)
     assert first.class_patients == {"recall/A2C": 12, "recall/A4C": 4}
     assert [note.partition(" patients")[0] for note in done.notes] == [
+        "The model has learnt nothing that these",
         "Fewer than 10",
         f"{models[1]}: The model's training data was synthetic: these figures say nothing about real",
     ]
@@ -76,7 +77,14 @@ def test_models_stand_side_by_side_with_their_paired_difference(data, models):
 
 def test_a_folder_gets_the_figures_for_print(data, models, tmp_path):
     done = cineloop.evaluate(models[0], data=data, out=tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == {"report.html", "results.xlsx", "confusion_matrix.pdf"}
+    assert {path.name for path in tmp_path.iterdir()} == {
+        "report.html",
+        "results.xlsx",
+        "predictions.csv",
+        "confusion_matrix.pdf",
+        "roc.pdf",
+        "calibration.pdf",
+    }
     assert b"/Type3" not in (tmp_path / "confusion_matrix.pdf").read_bytes()
     assert f"fingerprint {cineloop.open_dataset(data).fingerprint[:12]}" in done.report.read_text()
 

@@ -7,8 +7,6 @@ from pydantic import BaseModel
 
 from cineloop.analysis.intervals import Estimate, Scores
 
-# Each deciding metric, and how the names of its classes' metrics start.
-DECIDING = {"balanced_accuracy": "recall/", "dice": "dice/", "grade_accuracy": "grade_recall/"}
 Lead = Literal["interval", "value", "no"]
 
 
@@ -28,21 +26,33 @@ class Comparison:
     difference: Estimate | None
     constant: Estimate | None
     lead: Estimate | None
+    decides: bool
+    sign: int  # -1 where lower is better
+
+    def merits(self, estimate: Estimate) -> list[float]:
+        """The worse end of an interval and the better, such that higher is better. With none, its value twice."""
+        ends = (estimate.value if end is None else end for end in (estimate.low, estimate.high))
+        return sorted(_rounded(self.sign * end) for end in ends)
+
+    def beats_constant(self, lead: Lead = "interval") -> bool:
+        if lead == "no" or not self.lead:
+            return True
+        return self.merits(self.lead if lead == "interval" else Estimate(self.lead.value))[0] > 0
 
 
-def is_gated(metric: str) -> bool:
-    return metric in DECIDING or (metric.startswith(tuple(DECIDING.values())) and metric.count("/") == 1)
-
-
-def compare(candidate: Scores, champion: Scores | None, constant: Scores) -> dict[str, Comparison]:
-    """The deciding metrics and their classes'. All three are scored on the same resamples of the same patients."""
-    theirs = [champion.estimates(), candidate.minus(champion)] if champion else [{}, {}]
-    theirs += [constant.estimates(), candidate.minus(constant)]
-    return {
-        metric: Comparison(estimate, *(each.get(metric) for each in theirs))
-        for metric, estimate in candidate.estimates().items()
-        if is_gated(metric)
-    }
+def compare(candidate: Scores, champion: Scores | None = None) -> dict[str, Comparison]:
+    """The gated metrics. Candidate, champion and constant are scored on the same resamples of the patients."""
+    theirs, differences = (champion.estimates(), candidate.minus(champion)) if champion else ({}, {})
+    constants, leads = candidate.baseline.estimates(), candidate.minus(candidate.baseline)
+    found = {}
+    for name, estimate in candidate.estimates().items():
+        if (metric := candidate.metric(name)).gate:
+            decides = metric.gate == "decides"
+            constant, lead = (each.get(name) if decides else None for each in (constants, leads))
+            found[name] = Comparison(
+                estimate, theirs.get(name), differences.get(name), constant, lead, decides, metric.sign
+            )
+    return found
 
 
 def objections(comparisons: dict[str, Comparison], patients: int, rules: Rules) -> list[str]:
@@ -50,27 +60,23 @@ def objections(comparisons: dict[str, Comparison], patients: int, rules: Rules) 
     if patients < rules.min_patients:
         found.append(f"There are {patients} labelled validation patient(s), and {rules.min_patients} are needed.")
     for metric, each in comparisons.items():
-        if metric not in DECIDING:
-            if each.champion and each.candidate.high < each.champion.low - rules.class_tolerance:
+        if not each.decides:
+            if each.champion and each.merits(each.candidate)[1] < each.merits(each.champion)[0] - rules.class_tolerance:
                 fallen.append(f"{metric} is {each.candidate} against {each.champion}")
             continue
-        if each.lead and each.constant and not _beats_constant(each.lead, rules):
+        if each.constant and not each.beats_constant(rules.beat_constant):
             found.append(
                 f"Its {metric}, {each.candidate.value:.3f}, does not clearly beat a constant prediction's "
-                f"{each.constant.value:.3f}: the lead is {each.lead}."
+                f"{each.constant.value:.3f}: the difference is {each.lead}."
             )
-        if each.difference and each.champion and _rounded(each.difference.value + rules.tolerance) < 0:
+        if each.difference and each.champion and _rounded(each.sign * each.difference.value + rules.tolerance) < 0:
             found.append(
-                f"Its {metric}, {each.candidate.value:.3f}, is lower than the champion's {each.champion.value:.3f}: "
-                f"the difference is {each.difference}."
+                f"Its {metric}, {each.candidate.value:.3f}, is {'lower' if each.sign > 0 else 'higher'} than the "
+                f"champion's {each.champion.value:.3f}: the difference is {each.difference}."
             )
     if fallen:
         found.append(f"A class's interval lies wholly below the champion's: {'; '.join(fallen)}.")
     return found
-
-
-def _beats_constant(lead: Estimate, rules: Rules) -> bool:
-    return rules.beat_constant == "no" or _rounded(lead.low if rules.beat_constant == "interval" else lead.value) > 0
 
 
 def _rounded(difference: float) -> float:

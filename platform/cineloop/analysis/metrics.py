@@ -5,9 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from cineloop.analysis.intervals import Scores, mean_of_defined, ratio
+from cineloop.analysis.intervals import Metric, Scores, mean_of_defined, ratio
 
 NO_ANSWER = -1
+BALANCED_ACCURACY = Metric("the mean of the labels' recalls", gate="decides")
+ACCURACY = Metric("the share called rightly")
+RECALL = Metric("that share among those with one label", gate="guards")
 
 
 def confusion(truth: np.ndarray, predicted: np.ndarray, labels: int, classes: int) -> np.ndarray:
@@ -34,7 +37,10 @@ def classification_scores(patient: np.ndarray, truth: np.ndarray, correct: np.nd
             **{f"recall/{label}": ratio(right[:, index], total[:, index]) for index, label in enumerate(labels)},
         }
 
-    scores = Scores.of_tallies(patient, np.stack([has_label * correct[:, None], has_label], axis=1), metrics)
+    known = {"balanced_accuracy": BALANCED_ACCURACY, "accuracy": ACCURACY} | {
+        f"recall/{each}": RECALL for each in labels
+    }
+    scores = Scores.of_tallies(patient, np.stack([has_label * correct[:, None], has_label], axis=1), metrics, known)
 
     def shares() -> dict[str, int]:
         """Each label weighs the same in the balanced accuracy, so that is only as sure as the rarest allows."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from cineloop.analysis.chamber_track import ChamberTrack
 from cineloop.analysis.lookalikes import Lookalikes
-from cineloop.threads import map_in_threads
+from cineloop.parallel import map_in_threads
 
 SPOT = np.dtype(
     [

@@ -10,7 +10,7 @@ from cineloop.analysis.learning_curve import PowerLaw
 from cineloop.analysis.metrics import classification_scores
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
-from cineloop.labels import Severity, Split, View
+from cineloop.labels import DIAGNOSIS, Split
 from cineloop.papers.cohorts import tmed2_cohort
 from cineloop.papers.experiment import (
     COLUMNS,
@@ -81,7 +81,7 @@ def is_the_papers(dataset: Dataset) -> bool:
 def plan(dataset: Dataset, outside: Dataset | None, quick: bool, gpu: bool) -> list[Cell]:
     if outside:
         stills = Selection(outside).stills(*Split)
-        if not (stills["view"] == View.A4C.value).any():
+        if not (stills["view"] == "A4C").any():
             raise InputError(f"{outside.location} has no image labelled A4C. Give EchoNet-Dynamic, or data like it.")
         inside = Selection(dataset)
         if patients_seen(traces(inside, inside.stills(*Split)), Selection(outside), list(Split)):
@@ -148,7 +148,7 @@ def _strategies(cell: Cell, model: StudyModel, viewers: dict[str, ImageModel]) -
         evidence = test.evidence(paired)
         for name, decision in decisions.items():
             right = diagnose(study_probabilities(evidence, decision)) == test.truth
-            scored = classification_scores(test.studies["patient"].to_numpy(), test.truth, right, list(Severity))
+            scored = classification_scores(test.studies["patient"].to_numpy(), test.truth, right, DIAGNOSIS.classes)
             scores[name] = scored.estimates()["balanced_accuracy"]
     return scores
 

@@ -11,8 +11,8 @@ from isal import igzip
 from xlsxwriter import Workbook
 
 from cineloop.console import progress
-from cineloop.cores import map_on_cores
 from cineloop.labels import Grade, Maneuver
+from cineloop.parallel import map_in_processes
 from cineloop.phantoms.four_chamber import Heart
 from cineloop.phantoms.study_script import END_SYSTOLE, Course, Script, write_script
 
@@ -30,7 +30,7 @@ def write_echocp(out: Path, patients: int, seed: int) -> None:
     grades: list[tuple[object, ...]] = [("Idx", "Action", "PFO level (o indicates No PFO)")]
     drawn: list[tuple[object, ...]] = [("Idx", "Action", "Course", "Most bubbles", "First cycle")]
     with progress("Drawing patients", patients) as show:
-        studies = map_on_cores(partial(_write_patient, folder, seed), range(1, patients + 1))
+        studies = map_in_processes(partial(_write_patient, folder, seed), range(1, patients + 1))
         for patient, scripts in enumerate(studies, 1):
             for maneuver, script in scripts.items():
                 grades.append((patient, maneuver[0], "o" if script.grade is Grade.NONE else script.grade))

@@ -5,7 +5,6 @@ from functools import lru_cache
 
 import numpy as np
 
-from cineloop.labels import View
 from cineloop.phantoms.ultrasound import Canvas, Pose, Sector
 
 SIZE = 112
@@ -13,11 +12,14 @@ BLOOD, TISSUE = 0.008, 0.06
 _sector = lru_cache(1)(Sector)  # a study's stills share one
 
 
+PARASTERNAL = ("PLAX", "PSAX")
+
+
 @dataclass(frozen=True)
 class Plane:
     """One cut through the heart, in probe coordinates."""
 
-    view: View
+    view: str
     chambers: tuple[tuple[float, ...], ...]  # ellipses: across, down, two radii, turn. The first holds `valve`
     valve: tuple[float, ...]  # each leaflet's direction from the first chamber's middle, degrees
     share: float  # of a study's images
@@ -25,20 +27,20 @@ class Plane:
 
 # fmt: off
 PLANES = (
-    Plane(View.PLAX, ((.14, .50, .14, .10, -15), (-.19, .55, .23, .11, 12), (.18, .73, .15, .09, 0),
+    Plane("PLAX", ((.14, .50, .14, .10, -15), (-.19, .55, .23, .11, 12), (.18, .73, .15, .09, 0),
                       (0, .29, .17, .06, 5)), (-100, 80), .16),
-    Plane(View.PSAX, ((0, .52, .125, .125, 0), (0, .29, .19, .06, 0), (.03, .78, .18, .09, 0),
+    Plane("PSAX", ((0, .52, .125, .125, 0), (0, .29, .19, .06, 0), (.03, .78, .18, .09, 0),
                       (-.27, .62, .09, .13, 15), (.25, .50, .06, .15, -15)), (-30, 90, 210), .14),
-    Plane(View.A4C, ((.10, .77, .10, .11, 0), (.09, .40, .10, .23, -4), (-.14, .48, .07, .16, 12),
+    Plane("A4C", ((.10, .77, .10, .11, 0), (.09, .40, .10, .23, -4), (-.14, .48, .07, .16, 12),
                      (-.15, .77, .09, .10, 0)), (), .14),
-    Plane(View.A2C, ((.03, .77, .12, .11, 0), (.01, .40, .12, .23, 0)), (), .12),
+    Plane("A2C", ((.03, .77, .12, .11, 0), (.01, .40, .12, .23, 0)), (), .12),
     # Right-ventricular inflow resembles PLAX, and the aortic arch PSAX. Then subcostal, and a search between views.
-    Plane(View.OTHER, ((.13, .62, .16, .13, 20), (-.13, .44, .22, .12, 20), (.02, .25, .10, .04, 5)), (-70, 110), .15),
-    Plane(View.OTHER, ((0, .56, .10, .10, 0), (0, .34, .20, .07, 0), (-.22, .56, .07, .19, 10),
+    Plane("Other", ((.13, .62, .16, .13, 20), (-.13, .44, .22, .12, 20), (.02, .25, .10, .04, 5)), (-70, 110), .15),
+    Plane("Other", ((0, .56, .10, .10, 0), (0, .34, .20, .07, 0), (-.22, .56, .07, .19, 10),
                        (.22, .60, .06, .22, -10)), (20, 200), .15),
-    Plane(View.OTHER, ((-.06, .77, .11, .08, -30), (.20, .60, .18, .08, -30), (.08, .43, .17, .05, -25),
+    Plane("Other", ((-.06, .77, .11, .08, -30), (.20, .60, .18, .08, -30), (.08, .43, .17, .05, -25),
                        (-.18, .58, .10, .08, -30)), (), .08),
-    Plane(View.OTHER, ((0, .55, .15, .15, 0), (-.20, .38, .07, .14, 35)), (), .06),
+    Plane("Other", ((0, .55, .15, .15, 0), (-.20, .38, .07, .14, 35)), (), .06),
 )
 # fmt: on
 
@@ -64,7 +66,7 @@ def draw_still(plane: Plane, calcium: float, patient: np.random.Generator, rng: 
         canvas.ellipse(chamber[:2], chamber[2:4], BLOOD + haze, chamber[4])
 
     # Other valves and bright spots vary by chance, so that brightness alone does not give the grade away.
-    seen = rng.normal(calcium, 0.08) if plane.view in (View.PLAX, View.PSAX) else rng.uniform(0, 0.8)
+    seen = rng.normal(calcium, 0.08) if plane.view in PARASTERNAL else rng.uniform(0, 0.8)
     _draw_valve(canvas, chambers[0], plane.valve, float(np.clip(seen, 0, 1)), rng)
     for _ in range(rng.integers(3)):
         canvas.ellipse(rng.uniform([-0.3, 0.7], [0.3, 0.95]), rng.uniform(0.01, 0.04, 2), rng.uniform(0.3, 0.8))

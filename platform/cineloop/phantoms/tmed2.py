@@ -10,19 +10,19 @@ from pathlib import Path
 import numpy as np
 
 from cineloop.console import progress
-from cineloop.cores import map_on_cores
-from cineloop.labels import AORTIC_VALVE_VIEWS, Severity, View
-from cineloop.phantoms.stills import PLANES, Plane, draw_still
+from cineloop.labels import DIAGNOSIS
+from cineloop.parallel import map_in_processes
+from cineloop.phantoms.stills import PARASTERNAL, PLANES, Plane, draw_still
 from cineloop.sources.stills import as_png
 
 DIAGNOSED, VIEW_ONLY, POOL = "view_and_diagnosis_labeled_set", "view_labeled_set", "unlabeled_set"
 SETS = (DIAGNOSED,) * 6 + (POOL, VIEW_ONLY, DIAGNOSED, POOL)  # dealt to patients in turn
-SEVERITIES = (Severity.SIGNIFICANT, Severity.NONE, Severity.EARLY) * 3 + (Severity.SIGNIFICANT,) * 2  # likewise
-CALCIUM = {Severity.NONE: (0, 0.2), Severity.EARLY: (0.35, 0.6), Severity.SIGNIFICANT: (0.75, 1)}
+SEVERITIES = ("significant", "none", "early") * 3 + ("significant",) * 2  # likewise
+CALCIUM = {"none": (0, 0.2), "early": (0.35, 0.6), "significant": (0.75, 1)}
 SPELLINGS = {
-    Severity.NONE: ("no_AS", "no_AS"),
-    Severity.EARLY: ("mild_AS", "mildtomod_AS"),
-    Severity.SIGNIFICANT: ("moderate_AS", "severe_AS"),
+    "none": ("no_AS", "no_AS"),
+    "early": ("mild_AS", "mildtomod_AS"),
+    "significant": ("moderate_AS", "severe_AS"),
 }
 DEV_SIZES, FOLDS = (56, 165, 479), (0, 1, 2)
 MOST_PATIENTS = 100_000
@@ -39,7 +39,7 @@ class Still:
     folder: str
     name: str
     plane: Plane
-    severity: Severity
+    severity: str
     view_label: str
     diagnosis_label: str
 
@@ -48,7 +48,10 @@ def write_tmed2(out: Path, patients: int, seed: int) -> None:
     """Seven patients in ten have a diagnosis, one has view labels only, and two have no label."""
     root, stills = out / "approved_users_only", []
     with progress("Drawing patients", patients) as show:
-        for done, drawn in enumerate(map_on_cores(partial(_write_patient, root, seed), range(patients)), 1):
+        processes = patients // 16  # each takes a second to start
+        for done, drawn in enumerate(
+            map_in_processes(partial(_write_patient, root, seed), range(patients), processes), 1
+        ):
             stills += drawn
             show(done)
     _write_sheets(root, stills, seed)
@@ -72,7 +75,7 @@ def draw_patient(index: int, seed: int) -> Iterator[tuple[Still, np.ndarray]]:
     for study in (1, 2) if index % 16 == 15 else (1,):
         planes = _choose_planes(rng, curated=subset != POOL)
         # As in TMED-2, only studies of significant stenosis were labelled with the super-class.
-        first_round = subset == DIAGNOSED and severity is Severity.SIGNIFICANT and rng.random() < 0.6
+        first_round = subset == DIAGNOSED and severity == "significant" and rng.random() < 0.6
         numbers = {"labeled": count(), "unlabeled": count()}
         for place, plane in enumerate(planes):
             label = NO_LABEL if subset == POOL else _label(plane.view, place, first_round, rng)
@@ -85,16 +88,16 @@ def draw_patient(index: int, seed: int) -> Iterator[tuple[Still, np.ndarray]]:
 
 def _choose_planes(rng: np.random.Generator, curated: bool) -> list[Plane]:
     """The four standard views first, then 8 to 20 more. The pool has twice the share of other views."""
-    shares = np.array([p.share * (2 if p.view is View.OTHER and not curated else 1) for p in PLANES])
+    shares = np.array([p.share * (2 if p.view == "Other" and not curated else 1) for p in PLANES])
     return [*PLANES[:4], *(PLANES[i] for i in rng.choice(len(PLANES), rng.integers(8, 21), p=shares / shares.sum()))]
 
 
-def _label(view: View, place: int, first_round: bool, rng: np.random.Generator) -> str:
+def _label(view: str, place: int, first_round: bool, rng: np.random.Generator) -> str:
     if place >= 4 and rng.random() > (0.85 if first_round else 0.3):
         return NO_LABEL
     if first_round:
-        return view if view in AORTIC_VALVE_VIEWS else View.NOT_PARASTERNAL
-    return NO_LABEL if view is View.OTHER else view
+        return view if view in PARASTERNAL else "A4CorA2CorOther"
+    return NO_LABEL if view == "Other" else view
 
 
 def _write_sheets(root: Path, stills: list[Still], seed: int) -> None:
@@ -121,11 +124,11 @@ def _write_sheets(root: Path, stills: list[Still], seed: int) -> None:
             _write_csv(Path(f"{stem}_unlabeledpart.csv"), ("query_key", "SourceFolder"), rest)
 
 
-def _split(severities: dict[int, Severity], share: float, rng: np.random.Generator) -> dict[int, str]:
+def _split(severities: dict[int, str], share: float, rng: np.random.Generator) -> dict[int, str]:
     """Three to one to one within each severity. A smaller `share` drops training and validation patients."""
     splits: dict[int, str] = {}
-    for severity in Severity:
-        patients = rng.permutation([p for p, s in severities.items() if s is severity]).tolist()
+    for severity in DIAGNOSIS.classes:
+        patients = rng.permutation([p for p, s in severities.items() if s == severity]).tolist()
         fifth = max(1, round(len(patients) / 5))
         train, val, test = patients[2 * fifth :], patients[fifth : 2 * fifth], patients[:fifth]
         splits |= dict.fromkeys(test, "test")

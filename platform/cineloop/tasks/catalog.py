@@ -1,24 +1,44 @@
-"""Every recipe by name, with a user's changes."""
+"""Every task and every recipe by name."""
 
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
 from cineloop.errors import InputError, no_such
-from cineloop.tasks.chambers import settings as chambers
-from cineloop.tasks.image import settings as view
 from cineloop.tasks.settings import Settings
-from cineloop.tasks.study import settings as stenosis
 
-RECIPES: dict[str, Settings] = {**view.RECIPES, **stenosis.RECIPES, **chambers.RECIPES}
+if TYPE_CHECKING:
+    from cineloop.tasks.model import Model
+    from cineloop.tasks.task import Task
+
+
+@cache
+def tasks() -> "dict[str, Task[Any, Any]]":
+    """Imported late, since a task may load another's model."""
+    from cineloop.tasks.chambers.task import CHAMBERS
+    from cineloop.tasks.image.task import IMAGE
+    from cineloop.tasks.study.task import STUDY
+
+    every: list[Task[Any, Any]] = [IMAGE, STUDY, CHAMBERS]
+    return {task.model.task: task for task in every}
+
+
+def task_of(subject: "Settings | Model") -> "Task[Settings, Model]":
+    return tasks()[subject.task]
+
+
+def recipes() -> dict[str, Settings]:
+    return {name: settings for task in tasks().values() for name, settings in task.recipes.items()}
 
 
 def settings_for(recipe: str, config: str | Path | None = None, changes: dict[str, Any] | None = None) -> Settings:
     """The recipe's settings, then those in the YAML file, then the flags."""
-    if recipe not in RECIPES:
-        raise no_such("recipe", recipe, RECIPES)
-    settings = RECIPES[recipe].changed(read_yaml(config), str(config)) if config else RECIPES[recipe]
+    if not (settings := recipes().get(recipe)):
+        raise no_such("recipe", recipe, recipes())
+    if config:
+        settings = settings.changed(read_yaml(config), str(config))
     return settings.changed(changes or {})
 
 
@@ -34,3 +54,9 @@ def read_yaml(path: str | Path) -> dict[str, Any]:
     if not isinstance(content, dict | None):
         raise InputError(f"{path} must hold lines such as `steps: 2000`.")
     return {str(name).replace("-", "_"): value for name, value in (content or {}).items()}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "RECIPES":
+        return recipes()
+    raise AttributeError(name)

@@ -1,18 +1,17 @@
 """A model's results on some patients, and the guard that keeps them honest."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import polars as pl
 
-from cineloop.analysis.gate import DECIDING, is_gated
+from cineloop.analysis.gate import compare
 from cineloop.analysis.intervals import Scores
 from cineloop.errors import InputError
 from cineloop.labels import Split
-from cineloop.tasks import task
+from cineloop.tasks.catalog import task_of
 from cineloop.tasks.model import Model
 from cineloop.tasks.seen import doubt_about, patients_seen
 from cineloop.tasks.selection import Selection
@@ -34,12 +33,13 @@ class Details:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`rows` are what was scored (images, studies or frames), with `patient` and the dataset's kept columns."""
+    """`rows` are what was scored (images, studies or frames), with the dataset's columns and all that `score` reads."""
 
     rows: pl.DataFrame
     unit: str  # what a row is, in the plural
-    score: Callable[[pl.DataFrame], Scores]  # of any subset of the rows
-    details: Callable[[], Details]  # drawn only if a report is wanted
+    score: Callable[[pl.DataFrame], Scores]  # of any rows like these
+    headers: Mapping[str, str]  # the columns of `rows` that a user gets, each with its name in the file
+    details: Callable[[], Details] = Details  # drawn only if a report is wanted
     notes: list[str] = field(default_factory=list)
     subject: str = ""  # what was scored, in a sentence
     training: dict[str, str | int] = field(default_factory=dict)
@@ -51,7 +51,7 @@ class Evaluation:
     @property
     def class_patients(self) -> dict[str, int]:
         """How many patients each class's metric rests on, such as `recall/PLAX` or `dice/LV`."""
-        return {name: n for name, n in self.scores.shares().items() if n and is_gated(name) and name not in DECIDING}
+        return {name: n for name, n in self.scores.shares().items() if n and self.scores.metric(name).gate == "guards"}
 
 
 def refuse_trained_on(model: Model, selection: Selection, splits: Sequence[Split], name: str = "The model") -> None:
@@ -67,32 +67,48 @@ def refuse_trained_on(model: Model, selection: Selection, splits: Sequence[Split
 
 def evaluate_model(model: Model, selection: Selection, splits: Sequence[Split]) -> Evaluation:
     refuse_trained_on(model, selection, splits)
-    evaluation = evaluate_unguarded(model, selection, splits)
-    dataset, notes = selection.dataset, evaluation.notes
+    evaluation = described(evaluate_unguarded(model, selection, splits), selection)
+    notes = evaluation.notes
     if tuned_on := patients_seen(model.seen.tuned, selection, splits) & set(evaluation.rows["patient"]):
         notes.append(
             f"{len(tuned_on):,} of these patients chose the model's checkpoint or thresholds, so the scores are "
             "somewhat too high. Report the test split."
         )
+    if model.origin.synthetic and not selection.dataset.synthetic:
+        notes.append("The model's training data was synthetic: these figures say nothing about real patients.")
+    evaluation.training.update(model.origin.in_brief())
+    return evaluation
+
+
+def described(evaluation: Evaluation, selection: Selection) -> Evaluation:
+    """With its subject, and the warnings that follow from the scores and the data."""
+    dataset, notes = selection.dataset, evaluation.notes
     if few := [metric for metric, count in evaluation.class_patients.items() if count < FEW_PATIENTS]:
         notes.append(
             f"Fewer than {FEW_PATIENTS} patients stand behind {', '.join(few)}, so intervals may be too narrow."
         )
-    if dataset.synthetic or model.origin.synthetic:
-        which = "data is" if dataset.synthetic else "model's training data was"
-        notes.append(f"The {which} synthetic: these figures say nothing about real patients.")
+    if dataset.synthetic:
+        notes.append("The data is synthetic: these figures say nothing about real patients.")
     scheme = f", {selection.scheme}" if len(dataset.schemes) > 1 else ""
     subject = (
         f"{len(evaluation.rows):,} {evaluation.unit} of {evaluation.rows['patient'].n_unique():,} patients, from "
         f"version {dataset.version} of the dataset (fingerprint {dataset.fingerprint[:12]}{scheme})."
     )
-    return replace(evaluation, subject=subject, training=model.origin.in_brief())
+    evaluation = replace(evaluation, subject=subject)
+    for metric, each in compare(evaluation.scores).items():
+        if each.constant and not each.beats_constant():
+            notes.insert(
+                0,
+                f"The model has learnt nothing that these patients can show: its {metric}, {each.candidate}, is not "
+                f"clearly better than the {each.constant.value:.3f} of ignoring the images.",
+            )
+    return evaluation
 
 
 def evaluate_unguarded(model: Model, selection: Selection, splits: Sequence[Split]) -> Evaluation:
     """Whomever the model trained on."""
-    evaluation: Evaluation = task(model.kind, "evaluate").evaluate(model, selection, splits)
-    if np.isnan([value for name, value in evaluation.scores.values().items() if name in DECIDING]).all():
+    evaluation = task_of(model).evaluate(model, selection, splits)
+    if not any(evaluation.scores.metric(name).gate == "decides" for name in evaluation.scores.values()):
         raise InputError(
             f"No label in {selection.place(splits)} shows any of {', '.join(model.classes)}, so there is nothing to "
             "score. `cineloop inspect` shows what it has."

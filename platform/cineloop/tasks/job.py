@@ -3,13 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from cineloop.analysis.gate import DECIDING
-from cineloop.analysis.intervals import Estimate
 from cineloop.dataset.reader import Dataset
 from cineloop.labels import Split
 from cineloop.report.markdown import render_markdown
-from cineloop.tasks import task
-from cineloop.tasks.catalog import settings_for
+from cineloop.tasks.catalog import settings_for, task_of
 from cineloop.tasks.description import Description, checkpoints_root
 from cineloop.tasks.evaluation import evaluate_model
 from cineloop.tasks.model import Model, Origin
@@ -64,12 +61,13 @@ class Job(Description, frozen=True):
 
     def train(self, trainer: Trainer) -> Model:
         selection = self.selection()
-        model: Model = task(self.settings.kind, "train").train(self.settings, selection, trainer)
+        model = task_of(self.settings).train(self.settings, selection, trainer)
         model.origin = Origin(
             recipe=self.recipe,
             settings=without_paths(self.planned),
             dataset_fingerprint=self.fingerprint,
             cohort=selection.cohort(),
+            labelled=model.origin.labelled,
             synthetic=selection.dataset.synthetic or model.origin.synthetic,  # it may be built on a phantom's model
             preprocessing=selection.dataset.preprocessing,
         )
@@ -79,7 +77,7 @@ class Job(Description, frozen=True):
 @dataclass(frozen=True)
 class Published:
     uri: str
-    metrics: dict[str, Estimate]
+    scorecard: Scorecard
 
 
 def publish(model: Model, selection: Selection, name: str, run: Run) -> Published:
@@ -95,8 +93,8 @@ def publish(model: Model, selection: Selection, name: str, run: Run) -> Publishe
         model=model,
         origin=model.origin,
         metrics=scorecard.metrics,
+        baseline=scorecard.baseline,
         patients=scorecard.evaluation.rows["patient"].n_unique(),
         notes=scorecard.evaluation.notes,
     )
-    deciding = {metric: estimate for metric, estimate in scorecard.metrics.items() if metric in DECIDING}
-    return Published(patiently(lambda: register(model, name, run.id, card, deciding)), scorecard.metrics)
+    return Published(patiently(lambda: register(model, name, run.id, card, scorecard.gated("decides"))), scorecard)

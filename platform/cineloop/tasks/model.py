@@ -1,12 +1,12 @@
 """A trained model with all that using it takes, and the folder that holds it. Nothing in that folder is a pickle."""
 
+import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import safetensors.numpy
@@ -20,14 +20,15 @@ from cineloop.batches.precision import best_device, place
 from cineloop.errors import InputError
 from cineloop.sources.scan import Scan, Skipped, scan_from_array
 from cineloop.sources.stills import Preprocessing
-from cineloop.tasks import FOLDERS
+from cineloop.tasks.catalog import tasks
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+FORMAT_1_TASKS = {"view": "image", "stenosis": "study", "chambers": "chambers"}  # by its `kind`
 DESCRIPTION, WEIGHTS, SEEN = "model.json", "weights.safetensors", "seen.safetensors"
 CARD = "model_card.md"  # beside them, once the model is registered
-KINDS = {"view": "ImageModel", "stenosis": "StudyModel", "chambers": "ChambersModel"}  # in inference/KIND.py
 
 Spec = TypeVar("Spec", bound=BaseModel)
+Row = dict[str, Any]  # plain values that fit a table's columns: text, numbers, None, bytes or a list of floats
 
 
 class Origin(BaseModel, frozen=True):
@@ -37,17 +38,22 @@ class Origin(BaseModel, frozen=True):
     settings: dict[str, Any] = {}
     dataset_fingerprint: str = ""
     cohort: dict[str, int] = {}
+    labelled: dict[str, int] = {}  # the patients, studies and images whose labels trained it. Format 1 did not say
     synthetic: bool = False
     preprocessing: Preprocessing = Preprocessing()
 
     def in_brief(self) -> dict[str, str | int]:
-        """What tells one version from another, in a list or a table."""
+        """What tells one version from another. Runs that differ only in seed share a `configuration`."""
+        unseeded = [self.recipe, self.dataset_fingerprint, self.settings | {"seed": None}]
         facts = {
             "recipe": self.recipe,
             **{name: self.settings.get(name) for name in ("network", "start_from", "steps", "seed")},
-            "labeled_studies": self.settings.get("labeled_studies") or "all",
+            "labeled_patients": self.labelled.get("patients"),
+            "labeled_studies": self.labelled.get("studies") or self.settings.get("labeled_studies") or "not recorded",
+            "labeled_images": self.labelled.get("images"),
             "patients_in_train_split": self.cohort.get("train patients"),
             "dataset_fingerprint": self.dataset_fingerprint[:12],
+            "configuration": hashlib.sha256(json.dumps(unseeded, sort_keys=True).encode()).hexdigest()[:8],
         }
         return {name: value for name, value in facts.items() if value is not None and value != ""}
 
@@ -70,7 +76,7 @@ class Seen:
 class Model(nn.Module, ABC, Generic[Spec]):
     """A kind of model builds its networks from its spec alone, so that saving and loading are the same for all."""
 
-    kind: ClassVar[str]
+    task: ClassVar[str]
     spec_type: ClassVar[type[BaseModel]]
 
     def __init__(self, spec: Spec) -> None:
@@ -78,14 +84,27 @@ class Model(nn.Module, ABC, Generic[Spec]):
         self.spec, self.origin, self.seen = spec, Origin(), Seen()
 
     @property
+    def kind(self) -> str:
+        """What it is for, as `Settings.kind` says it."""
+        return self.task
+
+    @property
     @abstractmethod
     def classes(self) -> tuple[str, ...]: ...
 
-    @abstractmethod
-    def predict_scans(self, scans: Sequence[Scan]) -> list[dict[str, Any]]:
-        """Rows of plain values."""
+    def why_incomparable(self, other: "Model") -> str:
+        """Why their scores, though they are of one kind, would not mean the same. Usually nothing."""
+        return "" if self.task == other.task else f"one is a model of each {self.task}, and one of each {other.task}"
 
-    def predict(self, pixels: Iterable[np.ndarray]) -> list[dict[str, Any]]:
+    @abstractmethod
+    def card(self) -> tuple[str, list[str]]:
+        """For the model card: what it does, and its own limits."""
+
+    @abstractmethod
+    def predict_scans(self, scans: Sequence[Scan]) -> list[Row]:
+        """One row a scan."""
+
+    def predict(self, pixels: Iterable[np.ndarray]) -> list[Row]:
         """For a batch or list of raw stills or clips, each framed exactly as a file's pixels would be."""
         scans = []
         for index, array in enumerate(pixels):
@@ -101,7 +120,7 @@ class Model(nn.Module, ABC, Generic[Spec]):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def ready(self) -> "Model[Spec]":
+    def ready(self) -> Self:
         """In eval mode on the best device. It runs in fp32 there, so that every way of calling it agrees."""
         place(self, best_device())
         return self.eval()
@@ -113,7 +132,7 @@ class Model(nn.Module, ABC, Generic[Spec]):
         (folder / SEEN).write_bytes(safetensors.numpy.save(vars(self.seen)))
         description = {
             "format_version": FORMAT_VERSION,
-            "kind": self.kind,
+            "task": self.task,
             "spec": self.spec.model_dump(mode="json"),
             "origin": self.origin.model_dump(mode="json"),
         }
@@ -127,19 +146,19 @@ def read_model(folder: Path) -> Model:
         )
     try:
         description = json.loads((folder / DESCRIPTION).read_bytes())
-        if description["format_version"] != FORMAT_VERSION:
+        if description["format_version"] > FORMAT_VERSION:
             raise InputError(
-                f"{folder} has model format {description['format_version']}, and this cineloop reads format "
+                f"{folder} has model format {description['format_version']}, and this cineloop reads up to "
                 f"{FORMAT_VERSION}. Upgrade cineloop."
             )
-        class_name = KINDS[description["kind"]]
-        kind = getattr(import_module(f"cineloop.tasks.{FOLDERS[description['kind']]}.model"), class_name)
-        model = kind(kind.spec_type.model_validate(description["spec"]))
+        task = FORMAT_1_TASKS[description["kind"]] if description["format_version"] == 1 else description["task"]
+        model_type = tasks()[task].model
+        model = model_type(model_type.spec_type.model_validate(description["spec"]))
         model.origin = Origin.model_validate(description["origin"])
         model.seen = Seen(**safetensors.numpy.load_file(folder / SEEN))
         model.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
         raise InputError(f"The model in {folder} is damaged ({error}). Package it again.") from None
-    if model.origin.preprocessing != Preprocessing():
+    if model.origin.preprocessing.version > Preprocessing().version:
         raise InputError(f"{folder} prepares images in a way that this cineloop does not know. Upgrade cineloop.")
     return model.ready()

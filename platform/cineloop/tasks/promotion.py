@@ -6,12 +6,12 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from cineloop.analysis.gate import DECIDING, Comparison, Rules, compare, objections
+from cineloop.analysis.gate import Comparison, Rules, compare, objections
+from cineloop.analysis.intervals import Estimate
 from cineloop.errors import InputError
 from cineloop.labels import Split
 from cineloop.report.markdown import render_markdown
 from cineloop.sources.layouts.tmed2_schemes import SchemeFlags
-from cineloop.tasks.constant import constant_scores
 from cineloop.tasks.evaluation import Evaluation, evaluate_unguarded
 from cineloop.tasks.model import Model
 from cineloop.tasks.registration import fetch_model
@@ -34,7 +34,7 @@ class Verdict:
 
     @property
     def score(self) -> str:
-        deciding = [f"{metric} {each.candidate}" for metric, each in self.comparisons.items() if metric in DECIDING]
+        deciding = [f"{metric} {each.candidate}" for metric, each in self.comparisons.items() if each.decides]
         return f"On {self.patients:,} patients: {', '.join(deciding)}." if deciding else ""
 
 
@@ -56,13 +56,12 @@ class Trial:
         verdict = Verdict(objections=[*self._alone.objections], notes=[*self._alone.notes])
         theirs = self._champion(champion, verdict) if champion else None
         if ours := self._evaluation:
-            scores, constant = ours.scores, constant_scores(ours, self.selection.dataset)
-            verdict.patients = len(scores.patients)
-            verdict.comparisons = compare(scores, theirs.scores if theirs else None, constant)
+            verdict.patients = len(ours.scores.patients)
+            verdict.comparisons = compare(ours.scores, theirs.scores if theirs else None)
             verdict.objections += objections(verdict.comparisons, verdict.patients, self.rules)
             verdict.notes += ours.notes
         for metric, each in verdict.comparisons.items():
-            if metric not in DECIDING and each.difference and each.difference.high < 0:
+            if not each.decides and each.difference and each.merits(each.difference)[1] < 0:
                 verdict.notes.append(f"Patient for patient, {metric} is below the champion's: {each.difference}.")
         verdict.objections = [textwrap.shorten(text, LONGEST_OBJECTION) for text in verdict.objections]
         return verdict
@@ -80,7 +79,7 @@ class Trial:
             f"{side}/{metric}": estimate.value
             for metric, each in verdict.comparisons.items()
             for side, estimate in vars(each).items()
-            if estimate and metric in DECIDING
+            if isinstance(estimate, Estimate) and each.decides
         }
         return Evidence(
             metrics=metrics,
@@ -94,7 +93,7 @@ class Trial:
         except InputError:
             verdict.objections.append(f"The champion, version {version}, cannot be read as a cineloop model.")
             return None
-        if (champion.kind, set(champion.classes)) != (self.candidate.kind, set(self.candidate.classes)):
+        if len({(each.task, each.kind, frozenset(each.classes)) for each in (champion, self.candidate)}) > 1:
             verdict.objections.append(
                 f"Its classes, {', '.join(self.candidate.classes)} ({self.candidate.kind}), differ from the "
                 f"champion's, {', '.join(champion.classes)} ({champion.kind})."

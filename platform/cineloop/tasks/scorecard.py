@@ -7,11 +7,13 @@ from functools import cached_property
 import polars as pl
 
 from cineloop.analysis.intervals import Estimate
+from cineloop.errors import InputError
 from cineloop.report.page import page_files
 from cineloop.report.scores import Group, Scored, all_notes, score_tables, training_table
 from cineloop.tasks.evaluation import Details, Evaluation
+from cineloop.tasks.groups import NOT_GIVEN, grouped
 
-NOT_GIVEN = "(not given)"
+MOST_GROUPS = 100
 
 
 @dataclass(frozen=True)
@@ -25,22 +27,50 @@ class Scorecard:
         return self.evaluation.scores.estimates()
 
     @cached_property
+    def baseline(self) -> dict[str, Estimate]:
+        return self.evaluation.scores.baseline.estimates()
+
+    def gated(self, *roles: str) -> dict[str, Estimate]:
+        return {name: each for name, each in self.metrics.items() if self.evaluation.scores.metric(name).gate in roles}
+
+    @cached_property
     def groups(self) -> dict[str, list[Group]]:
         return {column: self._groups(column) for column in self.by}
 
     def scored(self, name: str, against: Evaluation | None = None) -> Scored:
         ours = self.evaluation
-        difference = ours.scores.minus(against.scores) if against else {}
-        return Scored(name, ours.training, self.metrics, difference, ours.class_patients, self.groups, ours.notes)
+        return Scored(
+            model=name,
+            training=ours.training,
+            metrics=self.metrics,
+            baseline=self.baseline,
+            difference=ours.scores.minus(against.scores) if against else {},
+            class_patients=ours.class_patients,
+            by=self.groups,
+            notes=ours.notes,
+            meanings={metric.partition("/")[0]: ours.scores.metric(metric).meaning for metric in self.metrics},
+        )
+
+    def table(self, name: str) -> pl.DataFrame:
+        """One row a file, study or frame, with its label and its answer."""
+        ours = self.evaluation
+        shown = {column: column for column in self.by} | dict(ours.headers)
+        columns = (ours.rows[column].alias(header) for column, header in shown.items())
+        return pl.DataFrame(columns).insert_column(0, pl.lit(name).alias("model"))
 
     def files(self, title: str) -> dict[str, bytes]:
         return report_files(title, self.evaluation.subject, [self.scored("This model")], self.evaluation.details())
 
     def _groups(self, column: str) -> list[Group]:
-        rows = self.evaluation.rows.with_columns(pl.col(column).cast(pl.String).fill_null(NOT_GIVEN))
+        if len(groups := grouped(self.evaluation.rows, column)) > MOST_GROUPS:
+            raise InputError(
+                f"--by {column} makes {len(groups):,} groups, and {MOST_GROUPS} is the most. Give another."
+            )
+        scores = {name: self.evaluation.score(rows) for name, rows in groups.items()}
+        largest = max(scores, key=lambda name: (name != NOT_GIVEN, len(scores[name].patients)))
         return [
-            Group(str(value), some["patient"].n_unique(), self.evaluation.score(some).estimates())
-            for (value,), some in sorted(rows.partition_by(column, as_dict=True).items(), key=lambda item: item[0])
+            Group(name, len(each.patients), each.estimates(), {} if name == largest else each.minus(scores[largest]))
+            for name, each in scores.items()
         ]
 
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from cineloop.dataset.pseudonyms import KEY_VARIABLE
 from cineloop.labels import Split
-from cineloop.tasks.model import short_hashes
+from cineloop.tasks.model import Model, Seen, short_hashes
 from cineloop.tasks.selection import Selection
 
 KNOWN_BY_ID = (
@@ -23,6 +23,21 @@ def traces(selection: Selection, *tables: pl.DataFrame) -> np.ndarray:
     """
     rows = pl.concat(table.select("patient", "pixel_hash") for table in tables)
     return np.union1d(short_hashes(rows["pixel_hash"]), _tag_hashes(_tags(selection, rows)))
+
+
+def record_seen(
+    model: Model,
+    selection: Selection,
+    *,
+    labelled: Sequence[pl.DataFrame],
+    pool: pl.DataFrame | None,
+    tuned: pl.DataFrame,
+) -> None:
+    """Notes in the model the rows whose labels it learnt, those that it used without, and those that validated it."""
+    model.seen |= Seen(traces(selection, *labelled, *([] if pool is None else [pool])), traces(selection, tuned))
+    units = {"patients": "patient", "studies": "study", "images": "image"}
+    counts = {name: pl.concat(rows[column] for rows in labelled).n_unique() for name, column in units.items()}
+    model.origin = model.origin.model_copy(update={"labelled": counts})
 
 
 def patients_seen(hashes: np.ndarray, selection: Selection, splits: Sequence[Split]) -> set[str]:

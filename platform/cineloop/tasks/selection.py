@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from cineloop.dataset.reader import Dataset
-from cineloop.errors import InputError
-from cineloop.labels import Split
+from cineloop.errors import InputError, likely_meant
+from cineloop.labels import Label, Split
 from cineloop.sources.layouts.tmed2_schemes import DEFAULT_SCHEME
 
 
@@ -39,6 +39,24 @@ class Selection:
         """For a message."""
         location = self.dataset.location
         return location if set(splits) == set(Split) else f"the {' and '.join(splits)} split of {location}"
+
+    def label(self, name: str) -> Label:
+        if name not in self.dataset.labels:
+            raise InputError(
+                f"{self.dataset.location} has no label {name!r}. {likely_meant(name, self.dataset.labels)}It has "
+                f"{', '.join(self.dataset.labels)}. To add one, ingest again with --label-columns."
+            )
+        return self.dataset.labels[name]
+
+    def label_like(self, learnt: Label) -> Label:
+        """The dataset's own definition of a model's label. It may have other classes, but must be of the same kind."""
+        label = self.label(learnt.name)
+        if (label.kind == "number") != (learnt.kind == "number"):
+            raise InputError(
+                f"The model's {label.name} is of the kind {learnt.kind}, and that of {self.dataset.location} is "
+                f"{label.kind}. Ingest a new dataset with a --label-spec that sets its kind."
+            )
+        return label
 
     def labelled(self, rows: pl.DataFrame, column: str, splits: Sequence[Split]) -> pl.DataFrame:
         """Those of `rows`, from these splits, that have a label. It is an error if none has."""

@@ -17,7 +17,7 @@ CHOSEN = "By default chosen from the data and the device."
 class Settings(SchemeFlags, frozen=True, extra="forbid", allow_inf_nan=False):
     """A setting that is None is left to the task's `plan`."""
 
-    kind: ClassVar[str]  # of the model that it trains
+    task: ClassVar[str]
 
     seed: int = Field(0, ge=0, description="Fixes the first weights, every draw and the labelled subset.")
     labeled_studies: int | None = Field(
@@ -36,6 +36,11 @@ class Settings(SchemeFlags, frozen=True, extra="forbid", allow_inf_nan=False):
     warmup: float = Field(0.03, ge=0, le=1, description="The share of the steps over which the learning rate rises.")
     ema: float = Field(0.999, ge=0, lt=1, description="Decay of the weights' EMA, which is the model.")
     validations: int = Field(10, ge=1, description="How many times to validate and write a checkpoint.")
+
+    @property
+    def kind(self) -> str:
+        """What its model is for, which is that model's name unless another is given."""
+        return self.task
 
     def changed(self, changes: dict[str, Any], source: str = "") -> Self:
         """A checked copy. `source` names the file that the changes came from, if they are not flags."""

@@ -12,9 +12,10 @@ from cineloop.networks.classifier import Classifier
 from cineloop.networks.pretrained import read_pretrained
 from cineloop.networks.shapes import SHAPES, EncoderShape, PretrainedShape
 from cineloop.sources.stills import STILL_SIZE
-from cineloop.tasks.image.settings import TUNED, ClassifierSettings
+from cineloop.tasks.catalog import task_of
+from cineloop.tasks.classifier_settings import ClassifierSettings
 from cineloop.tasks.loading import load_model, pinned
-from cineloop.tasks.model import DESCRIPTION, Model, Origin, Seen
+from cineloop.tasks.model import DESCRIPTION, Model, Seen
 from cineloop.tasks.seen import doubt_about, patients_seen
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.settings import planned
@@ -47,7 +48,9 @@ def load_start(settings: ClassifierSettings) -> Start:
         return Start(shape, encoder.state_dict())
     model = load_model(settings.start_from).cpu()
     if not isinstance(model.network, Classifier):
-        raise InputError(f"{settings.start_from} is a {model.kind} model. Start from a view or stenosis model.")
+        raise InputError(
+            f"{settings.start_from} is a {model.kind} model. Start from a model of a label, such as the view."
+        )
     return Start(model.spec.network, model.network.encoder.state_dict(), model.seen, model.origin.synthetic)
 
 
@@ -58,7 +61,7 @@ def plan_start(settings: S, selection: Selection) -> S:
     settings = settings.changed({"start_from": pinned(settings.start_from), "network": None})
     start = load_start(settings)
     refuse_seen_validation(start.seen, planned(settings.start_from), selection)
-    defaults = ClassifierSettings().learning_rate, TUNED["learning_rate"]
+    defaults = [recipe.learning_rate for recipe in task_of(settings).recipes.values() if recipe.optimizer == "adamw"]
     rate_is_default = settings.optimizer == "adamw" and settings.learning_rate in defaults
     if rate_is_default and not _is_ours(planned(settings.start_from)):
         attends = isinstance(start.shape, PretrainedShape) and "num_attention_heads" in start.shape.config
@@ -69,7 +72,7 @@ def plan_start(settings: S, selection: Selection) -> S:
 def inherit(model: Model, seen: Seen, synthetic: bool) -> None:
     """A model has seen all that the models it is built on have."""
     model.seen |= seen
-    model.origin = Origin(synthetic=synthetic or model.origin.synthetic)
+    model.origin = model.origin.model_copy(update={"synthetic": synthetic or model.origin.synthetic})
 
 
 def refuse_seen_validation(seen: Seen, name: str, selection: Selection) -> None:

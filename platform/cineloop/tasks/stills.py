@@ -15,7 +15,7 @@ from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
 from cineloop.methods.fixmatch import FixMatch
 from cineloop.methods.supervised import Labelled, Supervised
-from cineloop.tasks.image.settings import PseudoLabelSettings
+from cineloop.tasks.classifier_settings import PseudoLabelSettings
 from cineloop.tasks.settings import planned
 
 AUGMENTATIONS: Mapping[str, augment.Augmentation] = {
@@ -37,7 +37,7 @@ def stored_outputs(run: Callable[[np.ndarray], np.ndarray], dataset: Dataset, im
 
 
 def load_labelled(dataset: Dataset, rows: pl.DataFrame, column: str, labels: Sequence[str], worker: Worker) -> Labelled:
-    indices = rows[column].cast(pl.Enum(map(str, labels))).to_physical().to_list()
+    indices = rows[column].cast(pl.String).cast(pl.Enum(labels)).to_physical().to_list()
     pixels = torch.from_numpy(dataset.pixels(rows["image"]))
     return Labelled(pixels.to(worker.device), torch.tensor(indices, dtype=torch.long, device=worker.device))
 

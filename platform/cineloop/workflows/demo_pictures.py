@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from cineloop.dataset.reader import Dataset
-from cineloop.labels import Severity
+from cineloop.labels import DIAGNOSIS
 from cineloop.report.page import Gallery, figure_uri, picture_uri
 from cineloop.tasks.chambers.evidence import draw_curves, overlay
 from cineloop.tasks.chambers.model import ChambersModel
@@ -28,8 +28,8 @@ def view_pictures(model: Model, dataset: Dataset) -> Gallery:
 def stenosis_pictures(model: Model, dataset: Dataset) -> Gallery:
     """The first study of each severity, by its weightiest stills."""
     pictures = []
-    for severity in Severity:
-        labelled = dataset.stills().filter(split="test", diagnosis=severity.value)
+    for severity in DIAGNOSIS.classes:
+        labelled = dataset.stills().filter(split="test", diagnosis=severity)
         stills = dataset.pixels(labelled.filter(study=labelled["study"][0])["image"])
         answers = model.predict(stills)
         weightiest = np.argsort([-answer["weight"] for answer in answers])[:STILLS_OF_EACH_STUDY]

@@ -5,17 +5,20 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 from secrets import token_hex
-from typing import Literal
+from typing import Annotated, Literal
+
+import polars as pl
 
 from cineloop.analysis.intervals import Estimate
 from cineloop.dataset.reader import Dataset
+from cineloop.dataset.spreadsheet import csv_bytes
 from cineloop.dataset.storage import filling, local_folder
 from cineloop.errors import InputError, no_such
 from cineloop.home import home
 from cineloop.labels import Split
 from cineloop.report.page import figure_pdf
-from cineloop.report.scores import Group, Scored, all_notes, score_tables, scores_workbook
-from cineloop.sources.layouts.tmed2_schemes import chosen_scheme
+from cineloop.report.scores import Group, Scored, Seeds, all_notes, over_seeds, score_tables, scores_workbook
+from cineloop.sources.layouts.tmed2_schemes import SchemeFlags, chosen_scheme
 from cineloop.tasks.evaluation import Details, evaluate_model, refuse_trained_on
 from cineloop.tasks.loading import is_registered, load_model, pinned
 from cineloop.tasks.model import Model
@@ -23,7 +26,7 @@ from cineloop.tasks.scorecard import Scorecard, report_files
 from cineloop.tasks.selection import Selection
 from cineloop.workflows.result import Result
 
-REPORT, TABLE = "report.html", "results.xlsx"
+REPORT, TABLE, PREDICTIONS = "report.html", "results.xlsx", "predictions.csv"
 SPLITS = {split.value: [split] for split in Split} | {"all": list(Split)}
 
 
@@ -33,15 +36,18 @@ class Evaluated(Result, frozen=True):
     metrics: dict[str, Estimate]
     by: dict[str, list[Group]]
     models: list[Scored]
+    seeds: list[Seeds]
     patients: int
     notes: list[str]
     report: Path
     table: Path
+    predictions: Path
 
     def summary(self) -> str:
         heading = f"On {self.patients:,} patients, with 95% intervals."
-        tables = map(str, score_tables(self.models))
-        return "\n".join([heading, *tables, *self.notes, f"Report: {self.report}", f"Table: {self.table}"])
+        tables = map(str, score_tables(self.models, brief=True))
+        files = [f"Report: {self.report}", f"Table: {self.table}", f"Each answer: {self.predictions}"]
+        return "\n".join([heading, *tables, *self.notes, *files])
 
 
 def evaluate(
@@ -52,7 +58,7 @@ def evaluate(
     split: Literal["train", "val", "test", "all"] = "test",
     by: Sequence[str] = (),
     out: str | Path | None = None,
-    **scheme: int,
+    **scheme: Annotated[int, SchemeFlags],
 ) -> Evaluated:
     """Score models on patients that they never trained on, with intervals, a report and a spreadsheet.
 
@@ -61,7 +67,7 @@ def evaluate(
         others: More models of its kind, to set beside it, each with its paired difference from the first.
         data: A dataset that `cineloop ingest` made.
         split: Which patients. `all` suits a dataset from elsewhere.
-        by: Columns kept at ingest, such as site or maker, to give results by.
+        by: Labels, or columns kept at ingest, such as maker or age, to give results by. Numbers go in quartiles.
         out: A new or empty folder for the report, the spreadsheet and PDF figures. By default under CINELOOP_HOME.
         scheme: `dev_size` and `fold`, for TMED-2.
     """
@@ -80,9 +86,11 @@ def evaluate(
         refuse_trained_on(each, selection, SPLITS[split], name)
 
     with filling(folder) as draft:
-        first, *rest = (evaluate_model(each, selection, SPLITS[split]) for each in models)
-        scored = [Scorecard(first, by).scored(names[0])]
-        scored += [Scorecard(each, by).scored(name, first) for name, each in zip(names[1:], rest, strict=True)]
+        cards = [Scorecard(evaluate_model(each, selection, SPLITS[split]), by) for each in models]
+        first, named = cards[0].evaluation, list(zip(names, cards, strict=True))
+        scored = [card.scored(name, None if card is cards[0] else first) for name, card in named]
+        answers = pl.concat([card.table(name) for name, card in named], how="diagonal_relaxed")
+        (draft / PREDICTIONS).write_bytes(csv_bytes(answers, float_precision=6))
         details = Details() if others else first.details()
         (draft / REPORT).write_bytes(report_files(title, first.subject, scored, details)[REPORT])
         (draft / TABLE).write_bytes(scores_workbook(title, first.subject, scored))
@@ -92,15 +100,17 @@ def evaluate(
         metrics=scored[0].metrics,
         by=scored[0].by,
         models=scored,
+        seeds=over_seeds(scored),
         patients=len(first.scores.patients),
         notes=all_notes(scored),
         report=folder / REPORT,
         table=folder / TABLE,
+        predictions=folder / PREDICTIONS,
     )
 
 
 def _check_columns(dataset: Dataset, columns: Sequence[str]) -> None:
-    if missing := [column for column in columns if column not in dataset.kept_columns]:
+    if missing := [column for column in columns if column not in (*dataset.kept_columns, *dataset.labels)]:
         raise InputError(
             f"{dataset.location} has no column {missing[0]}: it kept {', '.join(dataset.kept_columns) or 'none'}. "
             f"To add it, ingest again with --keep-columns {shlex.join([*dataset.kept_columns, *missing])}."
@@ -111,9 +121,8 @@ def _comparable(names: Sequence[str]) -> list[Model]:
     first = load_model(names[0])
     models = [first, *(load_model(name, first.kind) for name in names[1:])]
     for name, model in zip(names, models, strict=True):
-        if model.kind == "chambers" and set(model.classes) != set(first.classes):
+        if cause := model.why_incomparable(first):
             raise InputError(
-                f"{name} outlines {', '.join(model.classes)} and {names[0]} {', '.join(first.classes)}, so their mean "
-                "scores do not compare. Evaluate them one at a time."
+                f"The scores of {name} and {names[0]} do not compare: {cause}. Evaluate them one at a time."
             )
     return models

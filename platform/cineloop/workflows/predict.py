@@ -9,13 +9,14 @@ import polars as pl
 from cineloop.console import progress
 from cineloop.dataset.reader import is_dataset
 from cineloop.dataset.remote import list_remote_source
+from cineloop.dataset.spreadsheet import csv_bytes
 from cineloop.dataset.storage import S3, Store, absolute
 from cineloop.errors import InputError
 from cineloop.report.page import write_page
 from cineloop.sources.labelling import identify
 from cineloop.sources.listing import Source, list_source
 from cineloop.sources.spelling import as_text
-from cineloop.tasks import task
+from cineloop.tasks.catalog import task_of
 from cineloop.tasks.loading import is_registered, load_model, pinned
 from cineloop.tasks.model import Model
 from cineloop.tasks.outputs import PREDICTIONS, RECORD, REPORT, Outputs
@@ -24,7 +25,6 @@ from cineloop.tasks.prediction import (
     Folder,
     Inferred,
     Inputs,
-    Predictions,
     Predictor,
     in_chunks,
     predict_chunks,
@@ -87,7 +87,7 @@ def predict(
             raise InputError(f"Nothing in {input} could be used. {first.rstrip('.')}.")
         files = identify(source, {file: each.tags for file, each in inferred.items()})
         inputs = Inputs(files, {file: each.output for file, each in inferred.items()}, folder)
-        predictions: Predictions = task(loaded.kind, "predict").conclude(loaded, inputs, draft)
+        predictions = task_of(loaded).conclude(loaded, inputs, draft)
         rows = pl.concat([predictions.rows, skipped], how="diagonal_relaxed").sort("file")
         for file, table in ({PREDICTIONS: rows} | predictions.tables).items():
             _write_table(table, draft / file)
@@ -139,4 +139,4 @@ def _infer(
 
 def _write_table(table: pl.DataFrame, path: Path) -> None:
     text = pl.col(pl.String).replace("", None).map_elements(as_text, pl.String)
-    table.with_columns(text).write_csv(path, float_precision=6)
+    path.write_bytes(csv_bytes(table.with_columns(text), float_precision=6))

@@ -1,7 +1,7 @@
 """`cineloop promote`."""
 
 from pathlib import Path
-from typing import get_args
+from typing import Annotated, get_args
 
 from pydantic import Field
 
@@ -10,7 +10,7 @@ from cineloop.console import say
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError, no_such
 from cineloop.report.table import aligned
-from cineloop.sources.layouts.tmed2_schemes import chosen_scheme
+from cineloop.sources.layouts.tmed2_schemes import SchemeFlags, chosen_scheme
 from cineloop.tasks.promotion import Trial
 from cineloop.tasks.selection import Selection
 from cineloop.tracking.decisions import Entry, checked_reason
@@ -68,7 +68,7 @@ def promote(
     class_tolerance: float = USUAL.class_tolerance,
     force: bool = False,
     reason: str = "",
-    **scheme: int,
+    **scheme: Annotated[int, SchemeFlags],
 ) -> Promoted:
     """Make a version the champion, if it earns that on validation patients. A refusal exits with status 3.
 
@@ -78,7 +78,7 @@ def promote(
         min_patients: The fewest labelled validation patients to decide on.
         beat_constant: What must be above zero of its lead over a constant prediction: the whole 95% interval, the
             value alone, or nothing.
-        tolerance: How far its score may be below the champion's.
+        tolerance: How far its score may be worse than the champion's, in that score's unit.
         class_tolerance: How far a class's interval may lie below the champion's.
         force: Promote it whatever the gate says. This needs --reason.
         reason: Why, for the history.
@@ -86,8 +86,8 @@ def promote(
     """
     if not (reason := checked_reason(reason)) and force:
         raise InputError('--force needs a reason, which is recorded. Add --reason "WHY".')
-    if not (min_patients >= 1 and 0 <= tolerance <= 1 and 0 <= class_tolerance <= 1):
-        raise InputError("--min-patients must be 1 or more, and --tolerance and --class-tolerance from 0 to 1.")
+    if not (min_patients >= 1 and tolerance >= 0 and 0 <= class_tolerance <= 1):
+        raise InputError("--min-patients must be 1 or more, --tolerance 0 or more, and --class-tolerance from 0 to 1.")
     if beat_constant not in get_args(Lead):
         raise no_such("--beat-constant", beat_constant, get_args(Lead))
     rules = Rules(

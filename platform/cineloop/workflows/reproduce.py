@@ -14,7 +14,7 @@ from cineloop.cluster.placement import Placement, placed
 from cineloop.console import say
 from cineloop.dataset.leaks import refuse_leaks
 from cineloop.dataset.reader import Dataset
-from cineloop.dataset.storage import Store
+from cineloop.dataset.storage import Store, write_file
 from cineloop.errors import InputError, no_such
 from cineloop.home import home
 from cineloop.papers.experiment import HEADINGS, Cell, Finished, Results, work_in_words
@@ -75,7 +75,7 @@ def reproduce(
             finished = [(cell, _results(experiment, cell, other, store, run, placement)) for cell in cells]
             files = _report(experiment, dataset, finished, warnings, run)
             for name, content in files.items():
-                (home("reports", key) / name).write_bytes(content)
+                write_file(home("reports", key) / name, content)
             patiently(lambda: run.log_files(files))
     return Reproduced(
         run_id=run.id,

@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import cast
+from typing import Annotated, cast
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ from cineloop.dataset.reader import Dataset
 from cineloop.dataset.storage import filling, local_folder
 from cineloop.errors import InputError
 from cineloop.labels import Split
-from cineloop.sources.layouts.tmed2_schemes import chosen_scheme
+from cineloop.sources.layouts.tmed2_schemes import SchemeFlags, chosen_scheme
 from cineloop.tasks.image.model import ImageModel
 from cineloop.tasks.loading import load_model
 from cineloop.tasks.selection import Selection
@@ -43,7 +43,7 @@ def suggest(
     data: str | Path,
     out: str | Path,
     count: int = 50,
-    **scheme: int,
+    **scheme: Annotated[int, SchemeFlags],
 ) -> Suggested:
     """Write the unlabelled training images that a view model is least sure of, spread over patients, for labelling.
 

@@ -2,11 +2,9 @@
 
 import shlex
 import time
-from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from cineloop.analysis.gate import is_gated
 from cineloop.analysis.intervals import Estimate
 from cineloop.cluster.placement import Placement, placed
 from cineloop.console import say
@@ -14,8 +12,7 @@ from cineloop.dataset.leaks import refuse_leaks
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
 from cineloop.report.table import aligned
-from cineloop.tasks import task
-from cineloop.tasks.catalog import RECIPES, read_yaml, settings_for
+from cineloop.tasks.catalog import read_yaml, recipes, settings_for, task_of
 from cineloop.tasks.description import run_store
 from cineloop.tasks.job import Job, publish, require_for_training
 from cineloop.tasks.loading import pinned
@@ -34,18 +31,22 @@ class Trained(Result, frozen=True):
     steps: int
     train_seconds: float
     link: str
+    headline: list[str]  # the metrics that decide a promotion, and their classes'
+    notes: list[str]
 
     def summary(self) -> str:
-        main = [(metric, estimate) for metric, estimate in self.metrics.items() if is_gated(metric)]
+        main = [(metric, estimate) for metric, estimate in self.metrics.items() if metric in self.headline]
+        notes = "".join(f"{note}\n" for note in self.notes)
         return (
             f"Registered {self.model} after {self.steps:,} steps ({self.train_seconds:.0f} s). On validation:\n"
-            f"{aligned(main)}\nThe run, while `cineloop up` or your server is running: {self.link}\n"
+            f"{aligned(main)}\n{notes}The run, while `cineloop up` or your server is running: {self.link}\n"
             f"For the scores to report: cineloop evaluate {shlex.quote(self.model)} --data DATASET"
         )
 
 
-def default_settings(flags: list[str]) -> Settings:
-    return RECIPES[next((word for word in flags if word in RECIPES), "fixmatch")]
+def default_settings(recipe: str | None, resume: str | None) -> Settings:
+    """Whose settings are the command's flags."""
+    return Job.read(resume).settings if resume else settings_for(recipe or "fixmatch")
 
 
 def train(
@@ -57,7 +58,7 @@ def train(
     name: str | None = None,
     config: str | Path | None = None,
     resume: str | None = None,
-    **settings: Any,
+    **settings: Annotated[Any, default_settings],
 ) -> Trained:
     """Train a model, log the run and register the result. `cineloop train RECIPE --help` shows that recipe's settings.
 
@@ -77,20 +78,19 @@ def train(
             require_for_training(job.dataset)
             return _carry_out(job, Run.open(resume), placement)
     if recipe is None:
-        raise InputError(f"Write `cineloop train RECIPE --data DATASET`. The recipes are {', '.join(RECIPES)}.")
+        raise InputError(f"Write `cineloop train RECIPE --data DATASET`. The recipes are {', '.join(recipes())}.")
     asked = settings_for(recipe, config, settings)
     if data is None:
         raise InputError("Add --data DATASET: a dataset that `cineloop ingest` made.")
-    check_name(name := name or asked.kind)
     selection = Selection(Dataset.open(data), asked.scheme)
     refuse_leaks(selection.dataset, asked.scheme)
+    check_name(name := name or asked.kind)
     with placed(1 if workers is None else workers) as placement:
-        chosen = task(asked.kind, "train").plan(asked, selection, placement.gpus > 0)
+        chosen = task_of(asked).plan(asked, selection, placement.gpus > 0)
         if "learning_rate" in given:  # planning lowers the recipe's own for a pretrained encoder
             chosen = chosen.changed({"learning_rate": asked.learning_rate})
         if choices := [f"{key} {value}" for key, value in chosen if value != getattr(asked, key)]:
             say(f"Chosen for this data and device: {', '.join(choices)}.")
-        import_module("cineloop.report.figures")  # for the end, while MLflow is still loading
         require_for_training(selection.dataset.location)
         refuse_another_kind(name, asked.kind)
         job = Job.of(recipe, chosen, selection.dataset, name, placement.workers)
@@ -125,7 +125,9 @@ def _carry_out(job: Job, run: Run, placement: Placement) -> Trained:
     return Trained(
         run_id=run.id,
         model=published.uri,
-        metrics=published.metrics,
+        metrics=published.scorecard.metrics,
+        headline=list(published.scorecard.gated("decides", "guards")),
+        notes=published.scorecard.evaluation.notes,
         steps=planned(job.settings.steps),
         train_seconds=seconds,
         link=run.link,

@@ -56,7 +56,7 @@ def test_a_partly_covered_pixel_is_not_pushed_to_one_side():
     coverage = torch.rand(2, 2, 6, 6) / 2
     exact = with_background(coverage).log()
     for sharpness in (0.7, 1.5):
-        assert (segmentation_losses(exact, coverage, 0) < outline_losses(sharpness * exact, coverage, 0)).all()
+        assert (segmentation_losses(exact, coverage, 0) < segmentation_losses(sharpness * exact, coverage, 0)).all()
 
 
 def test_validation_is_the_mean_dice_of_frames_with_the_structure(full_precision):

@@ -7,8 +7,16 @@ from sklearn.calibration import calibration_curve
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from cineloop.analysis.calibration import fit_scaling, reliability, softmax
+from cineloop.analysis.class_scores import ClassAnswers
+from cineloop.labels import DIAGNOSIS
+from cineloop.tasks.study import scores
 from cineloop.tasks.study.baselines import Baselines
-from cineloop.tasks.study.scores import stenosis_scores
+from cineloop.tasks.study.pooling import diagnose
+
+
+def stenosis_scores(patient, truth, chances, counts, baselines):
+    answers = ClassAnswers(DIAGNOSIS, DIAGNOSIS.classes, DIAGNOSIS.classes, patient, truth, diagnose(chances), chances)
+    return scores.stenosis_scores(answers, counts, baselines)
 
 
 def studies(seed, count=40):

@@ -1,1 +1,1 @@
-"""Outlining the chambers, and grading a shunt from a bubble study."""
+"""Segmenting the chambers, and grading a shunt from a bubble study."""

@@ -12,8 +12,8 @@ from cineloop.analysis.cycles import beat_length
 from cineloop.analysis.measurement import Measurement, measure
 from cineloop.analysis.shunt import WINDOW_CYCLES, Finding, Grader, grade_study
 from cineloop.labels import Structure
+from cineloop.parallel import map_in_threads
 from cineloop.tasks.chambers.patient_result import outcome_of
-from cineloop.threads import map_in_threads
 
 THUMBNAIL_SIDE = 128  # pixels, roughly
 MASKS_A_BEAT = 10

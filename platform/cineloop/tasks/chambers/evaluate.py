@@ -1,7 +1,8 @@
 """Scoring a chambers model: its outlines where there are masks, and its grades where videos have them."""
 
 from collections.abc import Sequence
-from functools import reduce
+from dataclasses import replace
+from functools import partial, reduce
 
 import numpy as np
 import polars as pl
@@ -14,13 +15,14 @@ from cineloop.report.outlines import colour_of, outlined
 from cineloop.report.page import Gallery, picture_uri
 from cineloop.tasks.chambers.grades import measure_graded
 from cineloop.tasks.chambers.model import ChambersModel
-from cineloop.tasks.chambers.overlap import dice, hd95, overlap_scores
-from cineloop.tasks.chambers.shunt_scores import GradeScores, given_grades, score_given
+from cineloop.tasks.chambers.overlap import constant_dice, dice, hd95, overlap_scores
+from cineloop.tasks.chambers.shunt_scores import NO_GRADE, GradeScores, given_grades, score_grades
 from cineloop.tasks.evaluation import Details, Evaluation
 from cineloop.tasks.selection import Selection
 
 FRAMES_AT_A_TIME = 128
 FRAMES_SHOWN, PICTURE_HEIGHT = 6, 224
+MEASURES = ("dice", "hd95_mm", "hd95_pixels")
 SPACING = ("spacing_y_mm", "spacing_x_mm")
 
 
@@ -35,31 +37,22 @@ def evaluate(model: ChambersModel, selection: Selection, splits: Sequence[Split]
             f"{selection.place(splits)}. Ingest it again with its labels and --mask-classes. `cineloop inspect` shows "
             "what it has."
         )
-    measures = _measure_outlines(model, dataset, frames, structures)
-    studies = measure_graded(model, dataset, videos)
-    given = given_grades(studies, model.spec.grader)
-    rows = pl.concat([frames.with_row_index("_frame"), videos.with_row_index("_video")], how="diagonal_relaxed")
-
-    def grades(chosen: Sequence[int]) -> GradeScores:
-        return score_given([studies[index] for index in chosen], given[chosen])
-
-    def score(some: pl.DataFrame) -> Scores:
-        parts = []
-        if chosen := some["_frame"].drop_nulls().to_list():
-            theirs = {name: values[chosen] for name, values in measures.items()}
-            parts.append(overlap_scores(frames["patient"][chosen].to_numpy(), theirs, structures))
-        if chosen := some["_video"].drop_nulls().to_list():
-            parts.append(grades(chosen).scores)
-        return reduce(Scores.joined, parts)
+    frames = frames.hstack(_measure_outlines(model, dataset, frames, structures))
+    given = given_grades(measure_graded(model, dataset, videos), model.spec.grader)
+    videos = videos.with_columns(_grade=pl.Series(given).replace(NO_GRADE, None))
+    rows = pl.concat([some for some in (frames, videos) if len(some)], how="diagonal_relaxed")
+    headers = {"image": "image", "study": "study", "patient": "patient", "frame": "frame"}
+    headers |= {"grade": "true_grade"} if len(videos) else {}
+    headers |= {column: column[1:] for column in rows.columns if column[0] == "_"}
 
     def details() -> Details:
         values: dict[str, object] = {
-            "galleries": _galleries(model, dataset, frames, measures["dice"]),
+            "galleries": _galleries(model, dataset, frames, _measure(frames, "dice", structures)),
             "confusions": {},
             "colours": {name: colour_of(name) for name in (*model.classes, *dataset.mask_classes)},
         }
-        if studies:
-            graded = grades(list(range(len(studies))))
+        if len(videos):
+            graded = _grades(videos)
             values |= {"confusions": graded.confusions, "estimates": graded.scores.estimates()}
         return Details({}, "chambers/templates/chambers_scores.html", values)
 
@@ -68,23 +61,57 @@ def evaluate(model: ChambersModel, selection: Selection, splits: Sequence[Split]
     )
     unscored = [name for name in dataset.mask_classes if name not in model.classes]
     notes = [f"The model does not outline {', '.join(unscored)}, which the scores leave out."] if unscored else []
-    return Evaluation(rows, unit, score, details, notes)
+    headers = {column: header for column, header in headers.items() if column in rows.columns}
+    return Evaluation(rows, unit, partial(_score, dataset, structures), headers, details, notes)
+
+
+def _score(dataset: Dataset, structures: Sequence[str], rows: pl.DataFrame) -> Scores:
+    """Rows with a `frame` are masks, and the rest graded videos."""
+    is_frame = rows.get_column("frame", default=pl.Series([None] * len(rows))).is_not_null()
+    frames, videos, parts = rows.filter(is_frame), rows.filter(~is_frame), []
+    if len(frames):
+        patient, values = frames["patient"].to_numpy(), [dataset.mask_classes.index(name) + 1 for name in structures]
+        measures = {name: _measure(frames, name, structures) for name in MEASURES if f"_{name}/{structures[0]}" in rows}
+
+        def trivial() -> Scores:
+            masks = (mask for _, mask in dataset.annotated(frames))
+            return overlap_scores(patient, {"dice": constant_dice(masks, values)}, structures)
+
+        parts.append(replace(overlap_scores(patient, measures, structures), trivial=trivial))
+    if len(videos):
+        parts.append(_grades(videos).scores)
+    return reduce(Scores.joined, parts)
+
+
+def _measure(frames: pl.DataFrame, name: str, structures: Sequence[str]) -> np.ndarray:
+    """(frames, structures), NaN where one was not drawn."""
+    return (
+        np.array([frames[f"_{name}/{each}"].to_numpy() for each in structures]).reshape(len(structures), len(frames)).T
+    )
+
+
+def _grades(videos: pl.DataFrame) -> GradeScores:
+    return score_grades(videos.select("patient", "maneuver", "grade", pl.col("_grade").fill_null(NO_GRADE)).rows())
 
 
 def _measure_outlines(
     model: ChambersModel, dataset: Dataset, frames: pl.DataFrame, structures: Sequence[str]
-) -> dict[str, np.ndarray]:
-    """(frames, structures) by metric, at each mask's own size. Distances are in mm only if every frame has a scale."""
+) -> list[pl.Series]:
+    """A column `_METRIC/STRUCTURE`, at each mask's own size. Distances are in mm only if every frame has a scale."""
     in_mm = not any(frames[column].has_nulls() for column in SPACING)
     values = [(model.classes.index(name) + 1, dataset.mask_classes.index(name) + 1) for name in structures]
     found = []
     for part in frames.iter_slices(FRAMES_AT_A_TIME):
         pixels, drawn = zip(*dataset.annotated(part), strict=True)
-        for guess, truth, spacing in zip(model.outline(pixels), drawn, part.select(SPACING).rows(), strict=True):
-            pairs = [(guess == ours, truth == theirs) for ours, theirs in values]
+        for predicted, truth, spacing in zip(model.outline(pixels), drawn, part.select(SPACING).rows(), strict=True):
+            pairs = [(predicted == ours, truth == theirs) for ours, theirs in values]
             found.append([(dice(*pair), hd95(*pair, spacing if in_mm else (1, 1))) for pair in pairs])
     table = np.reshape(found, (len(frames), len(structures), 2))
-    return {"dice": table[..., 0], "hd95_mm" if in_mm else "hd95_pixels": table[..., 1]}
+    return [
+        pl.Series(f"_{metric}/{name}", column, nan_to_null=True)
+        for metric, measure in zip(("dice", "hd95_mm" if in_mm else "hd95_pixels"), table.T, strict=True)
+        for name, column in zip(structures, measure, strict=True)
+    ]
 
 
 def _galleries(model: ChambersModel, dataset: Dataset, frames: pl.DataFrame, dices: np.ndarray) -> dict[str, Gallery]:
@@ -92,8 +119,8 @@ def _galleries(model: ChambersModel, dataset: Dataset, frames: pl.DataFrame, dic
         shown = []
         for (frame, truth), value in zip(dataset.annotated(some), some["_dice"], strict=True):
             drawn = outlined(frame, truth, dataset.mask_classes, PICTURE_HEIGHT)
-            guessed = outlined(frame, model.outline([frame])[0], model.classes, PICTURE_HEIGHT)
-            shown.append((picture_uri(np.hstack([drawn, guessed])), f"Label, then model. Dice {value:.2f}"))
+            predicted = outlined(frame, model.outline([frame])[0], model.classes, PICTURE_HEIGHT)
+            shown.append((picture_uri(np.hstack([drawn, predicted])), f"Label, then model. Dice {value:.2f}"))
         return shown
 
     ranked = frames.with_columns(_dice=mean_of_defined(dices)).drop_nans("_dice").sort("_dice", maintain_order=True)

@@ -1,7 +1,7 @@
 """The pictures of one bubble study: its curves, its busiest frame and an overlay video."""
 
 import io
-from dataclasses import dataclass
+from typing import Any
 
 import av
 import cv2
@@ -20,26 +20,22 @@ PICTURE_HEIGHT, VIDEO_HEIGHT = 640, 320
 MOST_VIDEO_FRAMES = 400
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """What `bubble_study.html` shows, as data URIs."""
-
-    frame: int
-    picture: str
-    curves: str
-    video: str
-    fps: float | None
-
-
-def draw_evidence(study: BubbleStudy, fps: float | None) -> Evidence:
-    """With no `fps`, the video plays at one beat a second."""
+def draw_evidence(study: BubbleStudy, fps: float | None) -> dict[str, Any]:
+    """What `bubble_study.html` shows. With no `fps`, the video plays at one beat a second."""
     window, beat, count = study.finding.window, study.track.beat, len(study.frames)
     frame = study.finding.busiest_frame or (window.stop - 1 if window else count // 2)
     picture = picture_uri(overlay(study, frame, PICTURE_HEIGHT))
     played = range(count)[max(0, window.start - beat) : max(window.stop, frame) + beat] if window else range(count)
     step = -(-len(played) // MOST_VIDEO_FRAMES)
     video = overlay_video(study, played[::step], round((fps or beat) / step))
-    return Evidence(frame, picture, figure_uri(draw_curves(study)), data_uri(video, "video/mp4"), fps)
+    return {
+        "_frame": int(frame),
+        "_picture": picture,
+        "_curves": figure_uri(draw_curves(study)),
+        "_video": data_uri(video, "video/mp4"),
+        "_fps": fps,
+        "_window": window and f"frames {window.start} to {window.stop - 1}",
+    }
 
 
 def draw_curves(study: BubbleStudy) -> Figure:

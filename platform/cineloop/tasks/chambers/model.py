@@ -15,12 +15,12 @@ from cineloop.analysis.shunt import Grader
 from cineloop.batches.pool import to_images
 from cineloop.errors import InputError
 from cineloop.labels import Structure
+from cineloop.parallel import map_in_threads
 from cineloop.sources.scan import Scan
 from cineloop.tasks.chambers.bubble_study import BubbleStudy, grade_video
 from cineloop.tasks.chambers.masked_frames import frames_at_once, squared
 from cineloop.tasks.chambers.unet import UNetShape, build_unet
 from cineloop.tasks.model import Model
-from cineloop.threads import map_in_threads
 
 
 class ChambersSpec(BaseModel, frozen=True):
@@ -31,7 +31,7 @@ class ChambersSpec(BaseModel, frozen=True):
 
 
 class ChambersModel(Model[ChambersSpec]):
-    kind = "chambers"
+    task = "chambers"
     spec_type = ChambersSpec
 
     def __init__(self, spec: ChambersSpec) -> None:
@@ -46,6 +46,15 @@ class ChambersModel(Model[ChambersSpec]):
     def can_grade(self) -> bool:
         """Grading needs the LV, and a name for every structure."""
         return Structure.LV in self.classes and set(self.classes) <= set(Structure)
+
+    def why_incomparable(self, other: Model) -> str:
+        differ = set(self.classes) != set(other.classes)
+        return f"one outlines {', '.join(self.classes)} and one {', '.join(other.classes)}" * differ
+
+    def card(self) -> tuple[str, list[str]]:
+        does = f"It segments {', '.join(self.classes)}{', and grades the shunt in a bubble study' * self.can_grade}."
+        unproven = self.can_grade and not self.spec.grader.scored_on_real_grades
+        return does, ["Its shunt grades have never been scored against real graded studies."] * unproven
 
     def grade(self, frames: Iterable[np.ndarray]) -> BubbleStudy:
         """A video's frames, uint8 (height, width). Unless masks are `steady`, each is segmented, as in the paper."""

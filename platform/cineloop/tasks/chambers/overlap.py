@@ -1,14 +1,19 @@
 """How closely predicted masks match drawn ones: Dice, and the 95th percentile of the Hausdorff distance."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
-from cineloop.analysis.intervals import Scores, mean_of_defined, ratio
+from cineloop.analysis.intervals import Metric, Scores, mean_of_defined, ratio
 
+DICE = Metric("the overlap with the drawn mask, averaged over frames and then over structures", gate="decides")
+HD95 = Metric(
+    "the 95th percentile of the distance between outlines; a missed structure counts as the frame's diagonal", -1
+)
+CONSTANT_SIDE = 96
 _NEIGHBOURS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 
 
@@ -43,8 +48,24 @@ def overlap_scores(patient: np.ndarray, measures: dict[str, np.ndarray], structu
             found |= {f"{name}/{structure}": mean for structure, mean in zip(structures, means.T, strict=True)}
         return found
 
-    scores = Scores.of_tallies(patient, np.stack([np.nan_to_num(values), ~np.isnan(values)], axis=1), metrics)
+    known = {"dice": DICE, "hd95_mm": HD95, "hd95_pixels": HD95}
+    known |= {f"dice/{structure}": replace(DICE, gate="guards") for structure in structures}
+    scores = Scores.of_tallies(patient, np.stack([np.nan_to_num(values), ~np.isnan(values)], axis=1), metrics, known)
     return replace(scores, shares=lambda: {name: n for name, n in scores.shares().items() if name.startswith("dice")})
+
+
+def constant_dice(masks: Iterable[np.ndarray], values: Sequence[int]) -> np.ndarray:
+    """(frames, values) of one mask for all: the pixels covered most often, as many as give the best pooled Dice."""
+    size = CONSTANT_SIDE, CONSTANT_SIDE
+    shrunk = np.stack([cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST) for mask in masks])
+    dices = []
+    for drawn in (shrunk == value for value in values):
+        counts = drawn.sum(axis=0)
+        ranked = np.sort(counts, axis=None)[::-1]
+        pooled = ranked.cumsum() / (np.arange(1, ranked.size + 1) * drawn.any(axis=(1, 2)).sum() + ranked.sum() + 1)
+        constant = counts >= ranked[pooled.argmax()]
+        dices.append([dice(constant, truth) for truth in drawn])
+    return np.transpose(dices)
 
 
 def _edge(mask: np.ndarray) -> np.ndarray:

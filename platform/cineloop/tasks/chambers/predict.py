@@ -2,56 +2,48 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from cineloop.analysis.shunt import Finding
+from cineloop.labels import Grade
 from cineloop.report.outlines import outlined
 from cineloop.report.page import picture_uri, write_page
 from cineloop.sources.scan import Scan, Skipped
-from cineloop.tasks.chambers.evidence import Evidence, draw_evidence
+from cineloop.tasks.chambers.evidence import draw_evidence
 from cineloop.tasks.chambers.model import ChambersModel
 from cineloop.tasks.chambers.patient_result import decide
+from cineloop.tasks.model import Row
 from cineloop.tasks.prediction import OK, Inputs, Predictions
 
 VIDEOS_IN_ONE_PAGE = 2  # a rest and a Valsalva study; past that, each has a page of its own
 STILLS_SHOWN, STILL_HEIGHT = 24, 224
 
 
-@dataclass(frozen=True)
-class Graded:
-    row: dict[str, Any]
-    finding: Finding
-    evidence: Evidence
-
-
-def infer(model: ChambersModel, scans: Sequence[Scan]) -> list[Graded | dict[str, Any] | Skipped]:
-    """A still, or a video under a model that cannot grade, gives only a row of areas."""
+def infer(model: ChambersModel, scans: Sequence[Scan]) -> list[Row | Skipped]:
+    """A still, or a video under a model that cannot grade, gives only areas. Columns from `_` are for the pages."""
     return [
         _grade(model, scan) if scan.frame_count > 1 and model.can_grade else _outline(model, scan) for scan in scans
     ]
 
 
 def conclude(model: ChambersModel, inputs: Inputs, out: Path) -> Predictions:
-    videos = {file: each for file, each in inputs.outputs.items() if isinstance(each, Graded)}
+    videos = {file: each for file, each in inputs.outputs.items() if each.get("_picture")}
     stills = {file: each for file, each in inputs.outputs.items() if file not in videos}
-    rows = [{"file": file, **study.row} for file, study in videos.items()]
-    rows += [{"file": file, **row} for file, row in stills.items()]
+    rows = [{"file": file} | {k: v for k, v in row.items() if k[0] != "_"} for file, row in (videos | stills).items()]
 
     pages = {}
     if len(videos) > VIDEOS_IN_ONE_PAGE:
-        for number, (file, study) in enumerate(videos.items(), 1):
+        for number, (file, row) in enumerate(videos.items(), 1):
             pages[file] = f"studies/{number}.html"
             write_page(
                 out / pages[file],
                 "chambers/templates/bubble_study_page.html",
                 title="Bubble study",
                 file=file,
-                study=study,
+                row=row,
             )
     pictures = []
     for file in islice(stills, STILLS_SHOWN):
@@ -74,35 +66,41 @@ def conclude(model: ChambersModel, inputs: Inputs, out: Path) -> Predictions:
     )
 
 
-def _grade(model: ChambersModel, scan: Scan) -> Graded | Skipped:
+def _grade(model: ChambersModel, scan: Scan) -> Row | Skipped:
     """The pictures are drawn at once, so that only one video's frames are ever held."""
     try:
         study = model.grade(scan.frames())
     except Skipped as skipped:
         return Skipped(skipped.reason, skipped.detail)
-    return Graded(study.row(), study.finding, draw_evidence(study, scan.fps))
+    return study.row() | draw_evidence(study, scan.fps)
 
 
-def _outline(model: ChambersModel, scan: Scan) -> dict[str, Any]:
+def _outline(model: ChambersModel, scan: Scan) -> Row:
     reason = "a still is outlined, not graded" if model.can_grade else "this model has no named LV, so it cannot grade"
     areas = model.areas(model.outline([scan.first_frame])[0])
     return {"status": OK, "reason": reason, "grade": None, "bubbles": None, **areas}
 
 
-def _patient_results(files: pl.DataFrame, videos: dict[str, Graded]) -> pl.DataFrame:
+def _patient_results(files: pl.DataFrame, videos: dict[str, Row]) -> pl.DataFrame:
     """One row for each visit of each patient who can be named."""
     named = files.filter(pl.col("file").is_in(list(videos))).drop_nulls("patient")
     rows = []
     for (patient, study), visit in named.group_by("patient", "study", maintain_order=True):
-        studies = [(maneuver, videos[file].finding) for file, maneuver in visit.select("file", "maneuver").iter_rows()]
-        result, note = decide(studies), videos[visit["file"][0]].row["note"]
+        studies = [
+            (maneuver, _finding(videos[file])) for file, maneuver in visit.select("file", "maneuver").iter_rows()
+        ]
+        result, note = decide(studies), videos[visit["file"][0]]["note"]
         rows.append((patient, study, result.outcome.value, result.grade, result.reason, note))
     schema = dict.fromkeys(("patient", "study", "result", "grade", "reason", "note"), pl.String) | {"grade": pl.Int8}
     return pl.DataFrame(rows, schema, orient="row")
 
 
-def _summary(videos: dict[str, Graded], stills: int) -> str:
-    rows = [study.row for study in videos.values()]
+def _finding(row: Row) -> Finding:
+    return Finding(None if row["grade"] is None else Grade(row["grade"]), arrival_cycle=row["arrival_cycle"])
+
+
+def _summary(videos: dict[str, Row], stills: int) -> str:
+    rows = list(videos.values())
     if len(rows) == 1:
         parts = [
             f"{key}: {rows[0][key]}"

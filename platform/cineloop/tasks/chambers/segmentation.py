@@ -1,8 +1,8 @@
 """Outlining chambers from a few annotated frames, and from the frames that nobody outlined.
 
-loss = L(annotated frames, their masks) + λ · L(other frames, the EMA teacher's pseudo-labels),  L = Dice + w · cross-entropy
+loss = L(annotated frames, their masks) + λ · L(other frames, their pseudo-labels),  L = Dice + w · cross-entropy
 
-The teacher sees a frame as it is. Its masks are then augmented with the frame, exactly as a person's would
+The EMA teacher sees a frame as it is. Its masks are then augmented with the frame, exactly as a person's would
 be, so the network must draw the same outline through another pose, grey map and filling.
 """
 

@@ -11,18 +11,18 @@ from cineloop.tasks.settings import CHOSEN, MOST_IMAGES, Settings
 
 
 @dataclass(frozen=True)
-class OutlineBudget:
+class Budget:
     network: UNetName
     steps: int
     frames: int  # in a step, with masks and without
 
 
-ON_A_CPU = OutlineBudget("small", 2_000, 16)
-ON_A_GPU = OutlineBudget("large", 9_000, 32)  # not yet run on a GPU
+ON_A_CPU = Budget("small", 2_000, 16)
+ON_A_GPU = Budget("large", 9_000, 32)  # not yet run on a GPU
 
 
 class ChambersSettings(Settings, frozen=True):
-    kind: ClassVar[str] = "chambers"
+    task: ClassVar[str] = "chambers"
 
     network: UNetName | None = Field(None, description=f"published is MONAI's DynUNet. {CHOSEN}")
     augmentation: Literal["strong", "noise"] = Field(
@@ -60,7 +60,7 @@ PUBLISHED = {
     "steps": 4_000,
 }
 
-RECIPES: dict[str, Settings] = {
+RECIPES: dict[str, ChambersSettings] = {
     "segmentation": ChambersSettings(optimizer="muon", learning_rate=0.015, weight_decay=0.2),
     "segmentation-paper": ChambersSettings().changed(PUBLISHED),
 }

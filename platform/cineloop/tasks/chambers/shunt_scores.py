@@ -1,17 +1,28 @@
 """How well a grader agrees with known grades."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cineloop.analysis.intervals import Scores, ratio
+from cineloop.analysis.intervals import Metric, Scores, ratio
 from cineloop.analysis.measurement import Measurement
 from cineloop.analysis.shunt import Grader, grade_study
 from cineloop.labels import Grade, Maneuver
 
 NO_GRADE = len(Grade)  # the column of non-diagnostic studies
 GROUPS = ("all", *(maneuver.value for maneuver in Maneuver))
+RECALL = Metric("of the videos labelled with a grade, the share given it")
+METRICS = {
+    "grade_accuracy": Metric(
+        "the share of videos given their shunt grade; a non-diagnostic one is wrong", gate="decides"
+    ),
+    "commonest_grade_accuracy": Metric("that of always giving these videos' commonest grade"),
+    "diagnostic_share": Metric("the share of videos that got a grade"),
+    "grade_precision": Metric("of the videos given a grade, the share labelled with it"),
+    "grade_recall": RECALL,
+    **{f"grade_recall/{grade:d}": replace(RECALL, gate="guards") for grade in Grade},
+}
 
 
 @dataclass(frozen=True)
@@ -41,10 +52,14 @@ def given_grades(studies: Sequence[GradedStudy], grader: Grader) -> np.ndarray:
 
 
 def score_given(studies: Sequence[GradedStudy], given: np.ndarray) -> GradeScores:
-    """Every study counts: a non-diagnostic one is wrong."""
-    tallies = np.zeros((len(studies), len(GROUPS), len(Grade), NO_GRADE + 1))
-    for row, study in enumerate(studies):
-        tallies[row, [0, GROUPS.index(study.maneuver or "all")], study.grade, given[row]] = 1
+    return score_grades([(s.patient, s.maneuver, s.grade, grade) for s, grade in zip(studies, given, strict=True)])
+
+
+def score_grades(videos: Sequence[tuple[str, str | None, int, int]]) -> GradeScores:
+    """From each video's patient, manoeuvre, labelled grade and given grade. A non-diagnostic one is wrong."""
+    tallies = np.zeros((len(videos), len(GROUPS), len(Grade), NO_GRADE + 1))
+    for row, (_, maneuver, labelled, given) in enumerate(videos):
+        tallies[row, [0, GROUPS.index(maneuver or "all")], labelled, given] = 1
     totals = tallies.sum(axis=0)
     commonest = totals.sum(axis=2).argmax(axis=1)
 
@@ -62,7 +77,12 @@ def score_given(studies: Sequence[GradedStudy], given: np.ndarray) -> GradeScore
                 found[f"grade_recall/{grade}{suffix}"] = ratio(right[:, grade], true[:, grade])
         return found
 
+    def trivial() -> Scores:
+        return score_grades([(*video[:3], commonest[0]) for video in videos]).scores
+
     return GradeScores(
-        Scores.of_tallies(np.array([study.patient for study in studies]), tallies, metrics),
+        replace(
+            Scores.of_tallies(np.array([video[0] for video in videos]), tallies, metrics, METRICS), trivial=trivial
+        ),
         {group: table.astype(int) for group, table in zip(GROUPS, totals, strict=True) if table.any()},
     )

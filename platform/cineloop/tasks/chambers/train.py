@@ -15,8 +15,7 @@ from cineloop.tasks.chambers.segmentation import Consistency, Segmentation
 from cineloop.tasks.chambers.settings import ON_A_CPU, ON_A_GPU, ChambersSettings
 from cineloop.tasks.chambers.shunt_fit import fit_grader
 from cineloop.tasks.chambers.unet import UNETS
-from cineloop.tasks.model import Seen
-from cineloop.tasks.seen import traces
+from cineloop.tasks.seen import record_seen
 from cineloop.tasks.selection import Selection, first_studies
 from cineloop.tasks.settings import planned
 from cineloop.tasks.stills import check_batch
@@ -51,8 +50,8 @@ def train(settings: ChambersSettings, selection: Selection, trainer: Trainer) ->
     grader = fit_grader(measure_graded(model, dataset, graded), real=not dataset.synthetic, method=settings.grader)
     model.spec = spec.model_copy(update={"grader": grader})
 
-    trained = [selection.stills(Split.TRAIN)] if settings.unlabeled_batch_size else [annotated, graded]
-    model.seen = Seen(traces(selection, *trained), traces(selection, selection.masks(Split.VAL)))
+    pool = selection.stills(Split.TRAIN) if settings.unlabeled_batch_size else None
+    record_seen(model, selection, labelled=[annotated, graded], pool=pool, tuned=selection.masks(Split.VAL))
     return model
 
 

@@ -27,22 +27,6 @@ ON_A_GPU = {
 }
 
 
-def view_budget(stills: int, gpu: bool) -> Budget:
+def image_budget(stills: int, gpu: bool) -> Budget:
     table = ON_A_GPU if gpu else ON_A_CPU
     return next(budget for most, budget in table.items() if most is None or stills <= most)
-
-
-@dataclass(frozen=True)
-class DiagnosisBudget:
-    network: ShapeName
-    steps: int
-    images: int
-    studies: int
-    bag_size: int
-
-
-def diagnosis_budget(stills: int, gpu: bool) -> DiagnosisBudget:
-    """By the stills of the diagnosed training studies: TMED-2 has 26,534. Only `tiny` was tuned, on the phantom."""
-    if stills <= 5_000:
-        return DiagnosisBudget("small", 2_000, 32, 12, 6) if gpu else DiagnosisBudget("tiny", 1_500, 16, 6, 3)
-    return DiagnosisBudget("wide", 15_000, 64, 12, 12) if gpu else DiagnosisBudget("small", 5_000, 32, 6, 8)

@@ -1,1 +1,1 @@
-"""Grading aortic stenosis from all the stills of a study."""
+"""A label of a whole study or patient, such as aortic stenosis."""

@@ -4,13 +4,13 @@ import numpy as np
 import polars as pl
 import torch
 
+from cineloop.analysis.class_scores import allowed_classes
 from cineloop.batches.precision import place, run_in_batches
 from cineloop.batches.worker import Worker
-from cineloop.labels import Severity, Split
+from cineloop.labels import DIAGNOSIS, Label, Split
 from cineloop.methods.method import Method
 from cineloop.methods.supervised import Labelled, LabelScheme
 from cineloop.networks.classifier import Classifier
-from cineloop.tasks.image.labels import allowed_classes, labels_in
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.settings import planned
 from cineloop.tasks.start import Start
@@ -44,7 +44,9 @@ def build(
     pixels = torch.from_numpy(selection.dataset.pixels(stills["image"])).to(worker.device)
     valve, view_logits = valve_views(spec.view.classes), run_in_batches(viewer, pixels, worker.device).cpu().numpy()
     relevance = spec.decision.view_probabilities(view_logits, valve)[:, valve].sum(1)
-    labels, scheme = _label_pairs(stills.with_columns(relevance=relevance), settings, spec, worker)
+    labels, scheme = _label_pairs(
+        stills.with_columns(relevance=relevance), selection.label("view"), settings, spec, worker
+    )
     multitask = MultiTask(
         start.given_to(StudyNetwork(spec.network, len(spec.head_views))),
         worker,
@@ -59,7 +61,7 @@ def build(
         return multitask
     if settings.method == "fixmatch":
         pool = selection.stills(Split.TRAIN)["image"]
-        return with_pseudo_labels(multitask, settings, selection.dataset, pool, list(Severity))
+        return with_pseudo_labels(multitask, settings, selection.dataset, pool, DIAGNOSIS.classes)
     count, bag_size = planned(settings.studies_per_step), planned(settings.bag_size)
     check_batch(count, "--studies-per-step", worker)
     studies = _studies(stills, torch.tensor(relevance, dtype=torch.float32, device=worker.device))
@@ -67,7 +69,7 @@ def build(
 
 
 def _label_pairs(
-    stills: pl.DataFrame, settings: DiagnosisSettings, spec: StudySpec, worker: Worker
+    stills: pl.DataFrame, views: Label, settings: DiagnosisSettings, spec: StudySpec, worker: Worker
 ) -> tuple[torch.Tensor, LabelScheme]:
     """Images are drawn evenly from those with a label, and each head's classes are weighted to count alike."""
     has_view = pl.col("view").is_not_null()
@@ -76,12 +78,12 @@ def _label_pairs(
         "view-labeled": has_view | ~has_view.any().over("study"),
         "all": pl.lit(True),
     }[settings.diagnosis_images]
-    view_labels = labels_in(stills["view"].drop_nulls().unique())
+    view_labels = views.in_order(stills["view"].drop_nulls().unique())
     # Each head's last label is "missing".
     by_severity = np.vstack([np.eye(SEVERITIES), np.ones(SEVERITIES)])
-    by_view = np.vstack([*allowed_classes(view_labels, spec.head_views), np.ones(len(spec.head_views))])
+    by_view = np.vstack([*allowed_classes(views, view_labels, spec.head_views), np.ones(len(spec.head_views))])
     severity = stills.select(pl.when(learns_diagnosis).then(SEVERITY).fill_null(SEVERITIES)).to_numpy()[:, 0]
-    view = stills["view"].cast(pl.Enum(map(str, view_labels))).to_physical().fill_null(len(view_labels)).to_numpy()
+    view = stills["view"].cast(pl.Enum(view_labels)).to_physical().fill_null(len(view_labels)).to_numpy()
     pairs, labels, counts = np.unique(np.stack([severity, view], 1), axis=0, return_inverse=True, return_counts=True)
     allowed = np.hstack([by_severity[pairs[:, 0]], by_view[pairs[:, 1]]])
     weights = [_balancing(severity, SEVERITIES)[pairs[:, 0]], _balancing(view, len(view_labels))[pairs[:, 1]]]

@@ -1,19 +1,20 @@
 """Scoring a stenosis model on all the images of each diagnosed study."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from cineloop.analysis.intervals import Scores
-from cineloop.analysis.metrics import NO_ANSWER, confusion
 from cineloop.labels import Split
+from cineloop.tasks.answers import answer_columns, class_answers, evaluate_answers
 from cineloop.tasks.evaluation import Details, Evaluation
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.study.model import StudyModel
 from cineloop.tasks.study.pooling import diagnose, image_weights, study_probabilities
-from cineloop.tasks.study.report import MOST_CARDS, Card, calibration_figure, deciding, roc_figure, study_card
-from cineloop.tasks.study.scores import stenosis_scores
+from cineloop.tasks.study.report import MOST_CARDS, Card, deciding, study_card
+from cineloop.tasks.study.scores import cut_offs, stenosis_scores
 from cineloop.tasks.study.studies import Diagnosed
 
 AGAINST = {"This model": "", "Always the commonest grade": "commonest_class_", "The image count alone": "image_count_"}
@@ -24,13 +25,12 @@ def evaluate(model: StudyModel, selection: Selection, splits: Sequence[Split]) -
     evidence, truth = diagnosed.evidence(model), diagnosed.truth
     probabilities = study_probabilities(evidence, decision)
     predicted = diagnose(probabilities)
-    rows = diagnosed.studies.with_columns(_truth=truth, _probabilities=probabilities, _images=evidence.image_counts)
+    label, answers = model.spec.label, answer_columns(model.spec.label, model.classes, probabilities)
+    evaluation = evaluate_answers(label, diagnosed.studies, answers.with_columns(images=evidence.image_counts), "study")
+    rows = evaluation.rows
 
     def score(some: pl.DataFrame) -> Scores:
-        patient, grade, answers, images = (
-            some[name].to_numpy() for name in ("patient", "_truth", "_probabilities", "_images")
-        )
-        return stenosis_scores(patient, grade, answers, images, model.spec.baselines)
+        return stenosis_scores(class_answers(label, some), some["_images"].to_numpy(), model.spec.baselines)
 
     def cards() -> list[Card]:
         weights = image_weights(evidence, decision)
@@ -53,16 +53,10 @@ def evaluate(model: StudyModel, selection: Selection, splits: Sequence[Split]) -
         ]
 
     def details() -> Details:
-        from cineloop.report.figures import confusion_figure
+        from cineloop.report.figures import roc_figure
 
-        graded, columns = predicted != NO_ANSWER, [*model.classes, "no grade"]
-        counts = confusion(truth, np.where(graded, predicted, len(model.classes)), len(model.classes), len(columns))
-        figures = {
-            "confusion_matrix": confusion_figure(counts, model.classes, columns),
-            "roc": roc_figure(probabilities, truth),
-            "calibration": calibration_figure(probabilities[graded], truth[graded]),
-        }
+        figures = evaluation.details().figures | {"roc": roc_figure(cut_offs(class_answers(label, rows)))}
         values = {"cards": cards(), "study_count": len(rows), "order": "Mistakes come first."}
         return Details(figures, "study/templates/stenosis.html", values | {"decision": decision, "against": AGAINST})
 
-    return Evaluation(rows, "studies", score, details)
+    return replace(evaluation, score=score, details=details)

@@ -3,8 +3,6 @@
 import copy
 import hashlib
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,42 +10,37 @@ from pydantic import BaseModel
 
 from cineloop.analysis.metrics import NO_ANSWER
 from cineloop.batches.precision import run_in_batches
-from cineloop.labels import AORTIC_VALVE_VIEWS, Severity, View
+from cineloop.labels import DIAGNOSIS, Label
 from cineloop.networks.classifier import Classifier
 from cineloop.networks.shapes import EncoderShape
 from cineloop.sources.scan import Scan
 from cineloop.sources.stills import to_still
 from cineloop.tasks.image.model import ImageSpec
-from cineloop.tasks.model import Model
+from cineloop.tasks.model import Model, Row
 from cineloop.tasks.study.baselines import Baselines
 from cineloop.tasks.study.network import StudyNetwork, heads
 from cineloop.tasks.study.pooling import Decision, Evidence, diagnose, image_weights, study_probabilities
+from cineloop.tasks.study.settings import kind_of
 
+AORTIC_VALVE_VIEWS = ("PLAX", "PSAX")
 NO_USABLE_VIEW = "no image of the study is clearly PLAX or PSAX"
 
 
-def valve_views(views: Sequence[View]) -> np.ndarray:
+def valve_views(views: Sequence[str]) -> np.ndarray:
     return np.array([view in AORTIC_VALVE_VIEWS for view in views])
 
 
 class StudySpec(BaseModel, frozen=True):
+    label: Label = DIAGNOSIS
     view: ImageSpec
     network: EncoderShape
-    head_views: tuple[View, ...]  # of the multi-task head, which only helps in training
+    head_views: tuple[str, ...]  # of the multi-task head, which only helps in training
     baselines: Baselines
     decision: Decision = Decision()
 
 
-@dataclass(frozen=True)
-class Reading:
-    """What the networks made of one scan. Copies of a scan share a digest."""
-
-    outputs: np.ndarray
-    digest: bytes
-
-
 class StudyModel(Model[StudySpec]):
-    kind = "stenosis"
+    task = "study"
     spec_type = StudySpec
 
     def __init__(self, spec: StudySpec) -> None:
@@ -56,8 +49,18 @@ class StudyModel(Model[StudySpec]):
         self.network = StudyNetwork(spec.network, len(spec.head_views))
 
     @property
+    def kind(self) -> str:
+        return kind_of(self.spec.label.name)
+
+    @property
     def classes(self) -> tuple[str, ...]:
-        return tuple(severity.value for severity in Severity)
+        return self.spec.label.classes
+
+    def card(self) -> tuple[str, list[str]]:
+        limit = (
+            "It sees no Doppler, on which a clinical grade rests. A study with no clear PLAX or PSAX is non-diagnostic."
+        )
+        return f"It grades aortic stenosis from a study's 2D stills: {', '.join(self.classes)}.", [limit]
 
     def with_decision(self, decision: Decision) -> "StudyModel":
         """A copy with the same networks, origin and seen images."""
@@ -75,23 +78,27 @@ class StudyModel(Model[StudySpec]):
         diagnosis_logits, _, attention = heads(rest)
         return Evidence(study, view_logits, valve_views(self.spec.view.classes), diagnosis_logits, attention.sum(1))
 
-    def read(self, scans: Sequence[Scan]) -> list[Reading]:
-        stills = np.stack([to_still(scan.first_frame, self.origin.preprocessing.still_size) for scan in scans])
+    def read(self, scans: Sequence[Scan]) -> list[Row]:
+        """The networks' `outputs` for each scan, and a `digest` that its copies share."""
+        stills = np.stack([to_still(scan.first_frame) for scan in scans])
         digests = (hashlib.sha256(still.tobytes()).digest() for still in stills)
-        return [Reading(*pair) for pair in zip(self.outputs(stills), digests, strict=True)]
+        return [
+            {"outputs": row.tolist(), "digest": digest}
+            for row, digest in zip(self.outputs(stills), digests, strict=True)
+        ]
 
-    def grade(self, readings: Sequence[Reading], studies: Sequence[Hashable]) -> list[dict[str, Any]]:
+    def grade(self, readings: Sequence[Row], studies: Sequence[Hashable]) -> list[Row]:
         """One row a reading: its view and weight, and its study's diagnosis. A copy within a study has no weight."""
         numbers = {study: number for number, study in enumerate(dict.fromkeys(studies))}
-        keys = [(numbers[study], reading.digest) for study, reading in zip(studies, readings, strict=True)]
+        keys = [(numbers[study], reading["digest"]) for study, reading in zip(studies, readings, strict=True)]
         distinct = dict(zip(keys, readings, strict=True))
         places = {key: place for place, key in enumerate(distinct)}
-        outputs = np.stack([reading.outputs for reading in distinct.values()])
+        outputs = np.array([reading["outputs"] for reading in distinct.values()], np.float32)
         evidence, decision = self.evidence(outputs, np.array([study for study, _ in distinct])), self.spec.decision
         views = decision.view_probabilities(evidence.view_logits, evidence.valve_views)
         weights, probabilities = image_weights(evidence, decision), study_probabilities(evidence, decision)
         findings = [self._finding(*pair) for pair in zip(diagnose(probabilities), probabilities, strict=True)]
-        names, rows = [view.value for view in self.spec.view.classes], []
+        names, rows = self.spec.view.classes, []
         for key in keys:
             place = places[key]
             view = {"view": names[views[place].argmax()], **_columns(names, views[place].tolist())}
@@ -99,11 +106,11 @@ class StudyModel(Model[StudySpec]):
             weights[place] = 0
         return rows
 
-    def predict_scans(self, scans: Sequence[Scan]) -> list[dict[str, Any]]:
+    def predict_scans(self, scans: Sequence[Scan]) -> list[Row]:
         """Scans with the same patient and study tags are one study, and so are all that have none, such as arrays."""
         return self.grade(self.read(scans), [(scan.patient_id, scan.study_id) for scan in scans])
 
-    def _finding(self, severity: int, probabilities: np.ndarray) -> dict[str, Any]:
+    def _finding(self, severity: int, probabilities: np.ndarray) -> Row:
         if severity == NO_ANSWER:
             return {"diagnosis": None, **_columns(self.classes, [None] * len(self.classes))}
         return {"diagnosis": self.classes[severity], **_columns(self.classes, probabilities.tolist())}

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cineloop.labels import Severity
+from cineloop.labels import DIAGNOSIS
 from cineloop.networks.classifier import Classifier
 from cineloop.networks.shapes import EncoderShape
 
-SEVERITIES = len(Severity)
+SEVERITIES = len(DIAGNOSIS.classes)
 ATTENTION_WIDTH = 64
 
 Outputs = TypeVar("Outputs", Tensor, np.ndarray)

@@ -11,7 +11,7 @@ from cineloop.analysis.calibration import softmax
 from cineloop.analysis.metrics import NO_ANSWER
 
 Pooling = Literal["simple", "weighted", "attention"]
-ANY_ENTROPY = 2.0  # nats; five views reach 1.61
+ANY_ENTROPY = 100.0  # nats: more than any number of views can reach
 
 
 class Decision(BaseModel, frozen=True, extra="forbid"):
@@ -32,7 +32,8 @@ class Decision(BaseModel, frozen=True, extra="forbid"):
         if self.pooling == "simple":
             return "the simple average of all images"
         how = "attention over" if self.pooling == "attention" else "the weighted average of"
-        return f"{how} images with P(PLAX) + P(PSAX) at least {self.tau1:.2f} and view entropy at most {self.tau2:.2f}"
+        entropy = f" and view entropy at most {self.tau2:.2f}" * (self.tau2 < ANY_ENTROPY)
+        return f"{how} images with P(PLAX) + P(PSAX) at least {self.tau1:.2f}{entropy}"
 
 
 @dataclass(frozen=True)

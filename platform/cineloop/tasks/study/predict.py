@@ -9,12 +9,13 @@ import polars as pl
 
 from cineloop.sources.scan import Scan
 from cineloop.sources.stills import to_still
+from cineloop.tasks.model import Row
 from cineloop.tasks.prediction import NON_DIAGNOSTIC, OK, Inputs, Predictions
-from cineloop.tasks.study.model import NO_USABLE_VIEW, Reading, StudyModel
+from cineloop.tasks.study.model import NO_USABLE_VIEW, StudyModel
 from cineloop.tasks.study.report import MOST_CARDS, Card, deciding, study_card
 
 
-def infer(model: StudyModel, scans: Sequence[Scan]) -> list[Reading]:
+def infer(model: StudyModel, scans: Sequence[Scan]) -> list[Row]:
     return model.read(scans)
 
 

@@ -5,8 +5,8 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from cineloop.networks.shapes import ShapeName
-from cineloop.tasks.image.settings import ClassifierSettings, PseudoLabelSettings
-from cineloop.tasks.settings import CHOSEN, Settings
+from cineloop.tasks.classifier_settings import ClassifierSettings, PseudoLabelSettings
+from cineloop.tasks.settings import CHOSEN
 from cineloop.tasks.study.pooling import Pooling
 from cineloop.tasks.study.thresholds import Grid
 
@@ -14,8 +14,9 @@ from cineloop.tasks.study.thresholds import Grid
 class DiagnosisSettings(PseudoLabelSettings, ClassifierSettings, frozen=True):
     """The settings of pseudo-labels count only under `--method fixmatch`."""
 
-    kind: ClassVar[str] = "stenosis"
+    task: ClassVar[str] = "study"
 
+    label: str = Field("diagnosis", description="The label of each study or patient to learn.")
     view_model: str | None = Field(
         None, description="The view model that weighs the images. By default one is trained."
     )
@@ -47,6 +48,14 @@ class DiagnosisSettings(PseudoLabelSettings, ClassifierSettings, frozen=True):
         "platt", description="Of view and study probabilities, on validation."
     )
 
+    @property
+    def kind(self) -> str:
+        return kind_of(self.label)
+
+
+def kind_of(label: str) -> str:
+    return "stenosis" if label == "diagnosis" else label
+
 
 # The length, weight decay and augmentation are those of the published supervised view model.
 PUBLISHED_DIAGNOSIS = {
@@ -74,7 +83,7 @@ PUBLISHED_DIAGNOSIS = {
     "teacher": "same-pass",
 }
 
-RECIPES: dict[str, Settings] = {
+RECIPES: dict[str, DiagnosisSettings] = {
     # Strong augmentation changes the valve's brightness and size, which are the signs of stenosis.
     "diagnosis": DiagnosisSettings().changed({"augmentation": "shift"}),
     "diagnosis-paper": DiagnosisSettings().changed(PUBLISHED_DIAGNOSIS),

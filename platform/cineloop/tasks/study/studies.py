@@ -8,13 +8,13 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from cineloop.labels import Severity, Split
+from cineloop.labels import DIAGNOSIS, Split
 from cineloop.tasks.selection import Selection, first_studies
 from cineloop.tasks.stills import stored_outputs
 from cineloop.tasks.study.model import StudyModel
 from cineloop.tasks.study.pooling import Evidence
 
-SEVERITY = pl.col("diagnosis").cast(pl.String).cast(pl.Enum(map(str, Severity))).to_physical().cast(pl.Int64)
+SEVERITY = pl.col("diagnosis").cast(pl.String).cast(pl.Enum(DIAGNOSIS.classes)).to_physical().cast(pl.Int64)
 
 
 @dataclass(frozen=True)

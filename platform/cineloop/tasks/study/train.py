@@ -6,22 +6,21 @@ from functools import partial
 import numpy as np
 
 from cineloop.analysis.calibration import fit_scaling
+from cineloop.analysis.class_scores import allowed_classes
 from cineloop.console import say
 from cineloop.errors import InputError
-from cineloop.labels import Split, View
+from cineloop.labels import Split
 from cineloop.sources.layouts.tmed2_schemes import SchemeFlags
 from cineloop.tasks.image import settings as view_recipes
 from cineloop.tasks.image import train as view_task
-from cineloop.tasks.image.budget import diagnosis_budget
-from cineloop.tasks.image.labels import allowed_classes, classes_of, labels_in
 from cineloop.tasks.image.model import ImageModel
 from cineloop.tasks.loading import load_model, pinned
-from cineloop.tasks.model import Seen
-from cineloop.tasks.seen import traces
+from cineloop.tasks.seen import record_seen
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.start import inherit, load_start, plan_start, refuse_seen_validation
 from cineloop.tasks.stills import stored_outputs
 from cineloop.tasks.study.baselines import Baselines
+from cineloop.tasks.study.budget import diagnosis_budget
 from cineloop.tasks.study.build import build, labelled_stills
 from cineloop.tasks.study.model import StudyModel, StudySpec, valve_views
 from cineloop.tasks.study.pooling import Decision, Evidence, Pooling
@@ -65,7 +64,7 @@ def train(settings: DiagnosisSettings, selection: Selection, trainer: Trainer) -
     spec = StudySpec(
         view=view_model.spec,
         network=start.shape,
-        head_views=classes_of(labels_in(stills["view"].drop_nulls().unique())) or view_model.spec.classes,
+        head_views=selection.label("view").classes_of(stills["view"].drop_nulls()) or view_model.spec.classes,
         baselines=Baselines.fit(np.bincount(training.study), training.truth),
         decision=Decision() if settings.calibration == "none" else calibrate_views(view_model, selection),
     )
@@ -74,9 +73,8 @@ def train(settings: DiagnosisSettings, selection: Selection, trainer: Trainer) -
     model.network.load_state_dict(trainer.fit(work, settings.schedule()))
     model.view_network.load_state_dict(view_model.network.state_dict())
 
-    trained = selection.stills(Split.TRAIN) if settings.method == "fixmatch" else stills
-    tuned = labelled_stills(selection, Split.VAL)
-    model.seen = Seen(traces(selection, trained), traces(selection, tuned))
+    pool = selection.stills(Split.TRAIN) if settings.method == "fixmatch" else stills
+    record_seen(model, selection, labelled=[training.stills], pool=pool, tuned=labelled_stills(selection, Split.VAL))
     inherit(model, view_model.seen, view_model.origin.synthetic)
     inherit(model, start.seen, start.synthetic)
     model.ready()
@@ -92,7 +90,7 @@ def calibrate_views(view_model: ImageModel, selection: Selection) -> Decision:
         return Decision()
     logits = stored_outputs(view_model.logits, selection.dataset, stills["image"])
     # Whichever views the model knows, a label that is not PLAX or PSAX rules those two out.
-    allowed, valve = allowed_classes([View(label) for label in stills["view"]], views), valve_views(views)
+    allowed, valve = allowed_classes(selection.label("view"), stills["view"].to_list(), views), valve_views(views)
     allowed[~allowed.any(1) & ~valve_views(stills["view"].to_list())] = ~valve
     temperature, shift = fit_scaling(logits, allowed, valve)
     return Decision(view_temperature=temperature, view_shift=shift)
@@ -116,8 +114,8 @@ def _plan_views(settings: DiagnosisSettings, selection: Selection, gpu: bool) ->
         _check_views(view_model.spec.classes, f"{name} knows")
         refuse_seen_validation(view_model.seen, name, selection)
         return settings.changed({"view_model": name})
-    labels = labels_in(selection.stills(Split.TRAIN)["view"].drop_nulls().unique())
-    _check_views(classes_of(labels), f"The training labels of {selection.dataset.location} have")
+    views = selection.label("view").classes_of(selection.stills(Split.TRAIN)["view"].drop_nulls().unique())
+    _check_views(views, f"The training labels of {selection.dataset.location} have")
     settings = settings.filled(view_network=settings.network, view_steps=settings.steps)
     chosen = view_task.plan(_view_settings(settings), selection, gpu)
     return settings.filled(view_network=chosen.network, view_steps=chosen.steps)
@@ -127,7 +125,6 @@ def _view_settings(settings: DiagnosisSettings) -> view_recipes.ImageSettings:
     shared = settings.model_dump(include={"seed", *SchemeFlags.model_fields})
     shared |= {"network": settings.view_network, "steps": settings.view_steps}
     recipe = view_recipes.RECIPES[settings.view_recipe]
-    assert isinstance(recipe, view_recipes.ImageSettings)
     return recipe.changed({name: value for name, value in shared.items() if value is not None})
 
 
@@ -137,7 +134,7 @@ def _load_view_model(name: str) -> ImageModel:
     return model
 
 
-def _check_views(views: Sequence[View], whose: str) -> None:
+def _check_views(views: Sequence[str], whose: str) -> None:
     if len(set(valve_views(views))) < 2:
         raise InputError(
             f"{whose} {', '.join(views) or 'no views'}, but grading stenosis means telling PLAX or PSAX from other "

@@ -4,7 +4,7 @@ from torch.nn import functional as F
 
 from cineloop.batches.pool import to_images
 from cineloop.networks.shapes import SHAPES
-from cineloop.tasks.image.grad_cam import grad_cam
+from cineloop.tasks.grad_cam import grad_cam
 from cineloop.tasks.study.network import StudyNetwork
 
 

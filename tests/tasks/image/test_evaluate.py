@@ -2,16 +2,15 @@ import numpy as np
 import pytest
 
 from cineloop.errors import InputError
-from cineloop.labels import Split, View
+from cineloop.labels import VIEW, Split
 from cineloop.networks.shapes import SHAPES
 from cineloop.tasks.evaluation import evaluate_model
-from cineloop.tasks.image.labels import classes_of
 from cineloop.tasks.image.model import ImageModel, ImageSpec
 from cineloop.tasks.model import Seen, short_hashes
 from cineloop.tasks.selection import Selection
 from tests.builders import build_dataset
 
-FIVE = (View.PLAX, View.PSAX, View.A2C, View.A4C, View.OTHER)
+FIVE = ("PLAX", "PSAX", "A2C", "A4C", "Other")
 
 
 def always(view, classes=FIVE):
@@ -21,8 +20,8 @@ def always(view, classes=FIVE):
 
 
 def test_classes_come_from_the_labels():
-    assert classes_of([View.A4C, View.A2C]) == (View.A2C, View.A4C)
-    assert classes_of([View.PLAX, View.PSAX, View.A4C, View.NOT_PARASTERNAL]) == FIVE
+    assert VIEW.classes_of(["A4C", "A2C"]) == ("A2C", "A4C")
+    assert VIEW.classes_of(["PLAX", "PSAX", "A4C", "A4CorA2CorOther"]) == FIVE
 
 
 @pytest.mark.parametrize(("view", "recalls"), [("A4C", [0, 1, 1]), ("Other", [0, 0, 1]), ("PLAX", [1, 0, 0])])
