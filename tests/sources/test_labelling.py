@@ -24,8 +24,8 @@ def listed(folder, files, sheet=None):
 def settled(folder, tags, sheet):
     source = listed(folder, tags, sheet)
     table = pl.DataFrame([(file, file, *ids, None, None) for file, ids in tags.items()], TAGS, orient="row")
-    scans, problems = settle(source, table, lambda kind, text: plain_id(text))
-    return scans, [(p.kind, p.rows or p.files) for p in (*source.problems, *problems) if p.kind != "note"]
+    result = settle(source, table, lambda kind, text: plain_id(text))
+    return result.scans, [(p.kind, p.rows or p.files) for p in (*source.problems, *result.problems) if p.kind != "note"]
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_a_workbook_with_a_title_numbers_and_a_sheet_of_notes(tmp_path):
 
 
 def test_an_unknown_label_is_left_out_and_reported_with_its_rows(tmp_path):
-    sheet = read(tmp_path, "file,view\na,A5C\nb,A4C\nc,A5C\nd,n/a\ne,#REF!\n")
+    sheet = read(tmp_path, "file,view\na,A4X\nb,A4C\nc,A4X\nd,n/a\ne,#REF!\n")
     assert sheet.rows["view"].to_list() == [None, "A4C", None, None, None]
     assert [(problem.kind, problem.rows) for problem in sheet.problems] == [("unknown label", [2, 4])]
 

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cineloop.sources.spelling import FORMULA_STARTS, as_text, from_text, label, plain_id
+from cineloop.labels import READY_MADE, find_label
+from cineloop.sources.spelling import FORMULA_STARTS, SPLIT, as_text, class_reader, from_text, plain_id
 
 
 @pytest.mark.parametrize(
@@ -11,20 +12,22 @@ from cineloop.sources.spelling import FORMULA_STARTS, as_text, from_text, label,
         ("view", "A4C", ["a4c", "4CH", "Apical 4-chamber view", "apical four chamber"]),
         ("view", "PLAX", ["Parasternal long axis", " plax "]),
         ("view", "A4CorA2CorOther", ["A4CorA2CorOther"]),
-        ("view", None, ["A5C", "A4C?", "apical", "PLAX/PSAX"]),
+        ("view", "A3C", ["a3c", "3CH", "Apical long axis", "APLAX"]),
+        ("view", "A5C", ["A5C", "apical five-chamber"]),
+        ("view", None, ["A4C?", "apical", "PLAX/PSAX"]),
         ("diagnosis", "none", ["no_AS", "None", "no aortic stenosis"]),
         ("diagnosis", "early", ["mild_as", "mildtomod_AS", "mildtomoderate_AS", "Mild to moderate", "mild-moderate"]),
         ("diagnosis", "significant", ["moderate_AS", "SEVERE", "Moderate to severe"]),
         ("diagnosis", None, ["2", "AS", "not severe", "mild?"]),
-        ("grade", 0, ["0", "o", "0.0", "negative"]),
-        ("grade", 2, ["2", "2.0", "II", "Grade 2"]),
+        ("grade", "0", ["0", "o", "0.0", "negative"]),
+        ("grade", "2", ["2", "2.0", "II", "Grade 2"]),
         ("grade", None, ["-1", "0.1", "1-2", "4", "1/2", ">1", "2.5"]),
         ("maneuver", "valsalva", ["V", "Valsalva manoeuvre"]),
         ("split", "val", ["VAL", "Validation set"]),
     ],
 )
 def test_labels_are_read_or_unknown_never_guessed(column, expected, spellings):
-    assert [label(column, text) for text in spellings] == [expected] * len(spellings)
+    assert list(map(class_reader(find_label([*READY_MADE, SPLIT], column)), spellings)) == [expected] * len(spellings)
 
 
 def test_an_id_survives_a_spreadsheet():

@@ -8,11 +8,13 @@ from pathlib import Path
 import polars as pl
 
 from cineloop.errors import InputError
+from cineloop.labels import Label, find_label
 from cineloop.sources import PHANTOM_MARK
+from cineloop.sources.cells import WORKBOOKS
 from cineloop.sources.layouts import Layout, camus, echocp, echonet, folder, tmed2
 from cineloop.sources.matching import LINKS, FileFinder
 from cineloop.sources.problems import Problem, agree, rows_in_words, some
-from cineloop.sources.sheet import WORKBOOKS, Sheet, read_sheet
+from cineloop.sources.sheet import NO_REQUEST, LabelRequest, Sheet, read_sheet
 from cineloop.sources.walk import FILES, walk
 
 SHEET_SUFFIXES = (".csv", ".tsv", *WORKBOOKS)
@@ -56,6 +58,7 @@ def list_source(
     labels: str | os.PathLike[str] | None = None,
     keep_columns: Sequence[str] = (),
     leave_out: Collection[Path] = (),
+    request: LabelRequest = NO_REQUEST,
 ) -> Source:
     """Find the layout and the sheet, and say what each file is. `labelling.identify` then says whose it is."""
     path = Path(os.path.normpath(Path(path).expanduser().absolute()))
@@ -64,24 +67,33 @@ def list_source(
             raise InputError(f"{path} is a sheet. Give the folder of scans in its place, and the sheet with --labels.")
         name = os.fsencode(path.name).decode(errors="backslashreplace")
         files = pl.DataFrame([(name, path.stat().st_size, path.stat().st_mtime_ns, None)], FILES, orient="row")
-        return replace(describe(path.parent, files, labels, keep_columns), real_names={name: path.name})
+        return replace(describe(path.parent, files, labels, keep_columns, request), real_names={name: path.name})
     if not path.is_dir():
         raise InputError(f"{path} is neither a file nor a folder. Check the path, and put one with spaces in quotes.")
     files, real_names = walk(path, leave_out)
-    return replace(describe(path, files, labels, keep_columns), real_names=real_names)
+    return replace(describe(path, files, labels, keep_columns, request), real_names=real_names)
 
 
-def describe(root: Path, files: pl.DataFrame, labels: str | os.PathLike[str] | None, keep: Sequence[str]) -> Source:
+def describe(
+    root: Path,
+    files: pl.DataFrame,
+    labels: str | os.PathLike[str] | None,
+    keep: Sequence[str],
+    request: LabelRequest = NO_REQUEST,
+) -> Source:
     """From a table of `walk.FILES`. Of those, only the sheets are opened."""
     readable = files.filter(pl.col("reason").is_null())
     layouts = (kind.read(root, readable) for kind in (tmed2, echocp, camus, echonet, folder))
-    layout = next(filter(None, layouts))
+    layout = _as_known(next(filter(None, layouts)), request.known)
     is_sheet = pl.col("file").str.to_lowercase().str.contains(rf"({'|'.join(SHEET_SUFFIXES).replace('.', '[.]')})$")
     sheets = readable.filter(is_sheet)["file"].to_list()
     sheet_path = Path(labels).expanduser() if labels else _own_sheet(root, sheets)
-    if keep and not sheet_path:
-        raise InputError("--keep-columns names columns of a sheet, and there is none. Name it with --labels.")
-    sheet = read_sheet(sheet_path, keep) if sheet_path else None
+    columns = [column for column in request.columns if not find_label(layout.labels, column)]
+    for flag, given in {"--keep-columns": keep, "--label-columns": columns, "--label-spec": request.spec}.items():
+        if given and not sheet_path:
+            raise InputError(f"{flag} names columns of a sheet, and there is none. Name it with --labels.")
+    request = LabelRequest(columns, request.spec, (*request.known, *layout.labels))
+    sheet = read_sheet(sheet_path, keep, request) if sheet_path else None
     problems = [*layout.problems, *(sheet.problems if sheet else [])]
     if sheets and not sheet and layout.name == "folder":
         problems.append(Problem(kind="note", message=f"To take labels from {some(sheets)}, name it with --labels."))
@@ -96,6 +108,15 @@ def describe(root: Path, files: pl.DataFrame, labels: str | os.PathLike[str] | N
     if sheet and sheet.key == "file":
         entries, links, found = _link_files(sheet, entries, readable.filter(~is_sheet)["file"], root.name)
         problems += found
+        if links.is_empty():
+            example = "".join(f", such as {file!r}," for file in sheet.rows["file"].drop_nulls().head(1))
+            causes = [problem.message for problem in found if problem.kind == "ambiguous row"]
+            fix = (
+                f"A file cell{example} must be a path within {root.name}, or its end. Is this the sheet of that folder?"
+            )
+            raise InputError(
+                "\n".join([f"No row of {sheet.name} matches a file, so nothing was stored. {fix}", *causes])
+            )
     elif sheet and "mask" in sheet.rows.columns:
         raise InputError(f"{sheet_path} has a mask column but no file column to say whose masks they are. Add one.")
 
@@ -111,6 +132,23 @@ def describe(root: Path, files: pl.DataFrame, labels: str | os.PathLike[str] | N
         .then(pl.lit("stray file"))
     )
     return Source(root, layout, entries.with_columns(reason=pl.coalesce("reason", reason)), sheet, links, problems)
+
+
+def _as_known(layout: Layout, known: Sequence[Label]) -> Layout:
+    """A layout adds to the dataset's label of the same name, and never redefines it."""
+    scans, labels = layout.scans, []
+    for label in layout.labels:
+        same = find_label(known, label.name) or label
+        values = set() if label.kind == "number" else set(scans[label.name].drop_nulls().cast(pl.String))
+        new = values - {*same.classes, *same.super_classes}
+        if (same.kind == "number") != (label.kind == "number") or (new and (same.closed or label.closed)):
+            raise InputError(
+                f"The dataset's {same.name} is {same.describe()}, but in {layout.name} it is {label.describe()}. "
+                "Ingest this source into another dataset."
+            )
+        scans = scans.rename({label.name: same.name})
+        labels.append(same)
+    return replace(layout, scans=scans, labels=tuple(labels))
 
 
 def _own_sheet(root: Path, sheets: list[str]) -> Path | None:

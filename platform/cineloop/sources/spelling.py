@@ -2,55 +2,25 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 
-from cineloop.labels import Grade, Maneuver, Severity, Split, View
+from cineloop.labels import Label, Split
 
-EXCLUDE = "exclude"
+EXCLUDE, INCLUDE = "exclude", "include"
 BLANKS = frozenset({"", "na", "#na", "nan", "null", "?", "unknown", "notprovided", "missing"})
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-
-
-def _spellings(table: dict[str | int, str]) -> dict[str, str | int]:
-    return {word: label for label, words in table.items() for word in words.split()}
-
-
-LABELS = {
-    "view": _spellings(
-        {
-            View.PLAX.value: "plax pslax parasternallong parasternallongaxis",
-            View.PSAX.value: "psax pssax psaxav psaxaov parasternalshort parasternalshortaxis",
-            View.A2C.value: "a2c a2ch ap2 ap2c 2ch 2chamber twochamber apical2 apical2chamber apicaltwochamber",
-            View.A4C.value: "a4c a4ch ap4 ap4c 4ch 4chamber fourchamber apical4 apical4chamber apicalfourchamber",
-            View.OTHER.value: "other others",
-            View.NOT_PARASTERNAL.value: "a4cora2corother a2cora4corother a4ca2cother a2ca4cother",
-        }
-    ),
-    "diagnosis": _spellings(
-        {
-            Severity.NONE.value: "none no normal absent",
-            Severity.EARLY.value: "early mild mildtomod mildtomoderate mildmod mildmoderate",
-            Severity.SIGNIFICANT.value: "significant moderate mod severe moderatetosevere modtosevere moderatesevere "
-            "modsevere verysevere critical",
-        }
-    ),
-    "grade": _spellings(
-        {
-            Grade.NONE.value: "0 o none no negative nopfo noshunt",
-            Grade.MINOR.value: "1 i minor mild small",
-            Grade.MODERATE.value: "2 ii moderate medium",
-            Grade.SEVERE.value: "3 iii severe large",
-        }
-    ),
-    "maneuver": _spellings({Maneuver.REST.value: "r rest resting atrest", Maneuver.VALSALVA.value: "v valsalva"}),
-    "split": _spellings(
-        {
-            Split.TRAIN.value: "train training unlabeled unlabelled",
-            Split.VAL.value: "val valid validation",
-            Split.TEST.value: "test testing",
-            EXCLUDE: "exclude excluded notused",
-        }
-    ),
-}
+SPLIT = Label(
+    name="split",
+    classes=(*(split.value for split in Split), EXCLUDE, INCLUDE),
+    spellings={
+        "train": ("training", "unlabeled", "unlabelled"),
+        "val": ("valid", "validation"),
+        "test": ("testing",),
+        EXCLUDE: ("excluded", "notused"),
+        INCLUDE: ("included",),
+    },
+    closed=True,
+)
 FILLERS = {
     "view": r"view$",
     "diagnosis": r"(as|aorticstenosis|stenosis)$",
@@ -58,23 +28,8 @@ FILLERS = {
     "maneuver": r"maneuver$|manoeuvre$",
     "split": r"set$",
 }
-# A column's own name comes first, and wins over the others.
-COLUMNS = {
-    "file": ("file", "filename", "filepath", "path", "imagefile", "videofile", "image", "video", "clip"),
-    "patient": ("patient", "patientid", "patientno", "patientnumber", "subjectid", "subject", "mrn"),
-    "study": ("study", "studyinstanceuid", "studyuid", "studyid"),
-    "view": ("view", "viewlabel"),
-    "diagnosis": ("diagnosis", "diagnosislabel", "asseverity", "aorticstenosis", "severity"),
-    "grade": ("grade", "pfograde", "shuntgrade", "pfolevel"),
-    "maneuver": ("maneuver", "manoeuvre", "maneuvre", "manoeuver"),
-    "split": ("split",),
-    "mask": ("mask", "maskfile", "maskpath"),
-}
 # `export` notes in this column which version it wrote, so that its blank cells cannot remove later labels.
 EXPORTED_FROM = "exported_from"
-IDENTIFYING = re.compile(
-    r"^(patients?|subject|full|first|last|given|family|sur|fore)?name$|^dob$|birth(?!weight)|^accession"
-)
 
 
 def plain(text: str) -> str:
@@ -99,11 +54,28 @@ def plain_id(text: str) -> str:
     return number[1] if number else text
 
 
-def label(column: str, text: str) -> str | int | None:
-    """The label that `text` spells, or None if it is unknown."""
-    if column == "grade" and re.search(r"[-–./]", text := plain_id(text)) and re.search(r"\d", text):
-        return None  # -1 and 0.1 must not lose their marks
-    return LABELS[column].get(re.sub(FILLERS[column], "", plain(text)))
+def class_key(text: str) -> str:
+    """What is compared of a class: not case, spacing or the marks that join words. -1, 1.5 and 1-2 keep theirs."""
+    text = re.sub(r"[\u2010-\u2015\u2212]", "-", plain_id(text))
+    text = re.sub(r"[\s_\u200b\ufeff]", "", text)
+    text = re.sub(r"(?<=\d),(?=\d)", ".", text)
+    return re.sub(r"(?<=[^\W\d])[-/.]+(?=\w)|(?<=\d)[-/.]+(?=[^\W\d])|\.$", "", text) or text
+
+
+def class_reader(label: Label) -> Callable[[str], str | None]:
+    """From a cell to the class or super-class that it spells, or to None if the label does not know it."""
+    names = (*label.spellings, *label.super_classes, *label.classes)
+    table = {class_key(word): name for name, words in label.spellings.items() for word in words}
+    table |= {class_key(name): name for name in names}
+    filler = FILLERS.get(label.name, "$^")
+    return lambda text: table.get(key := class_key(text)) or table.get(re.sub(filler, "", key))
+
+
+def one_slip(typed: str, meant: str) -> bool:
+    """Whether one letter was added, dropped or changed, or two neighbours were exchanged."""
+    start = next((n for n, letter in enumerate(typed) if letter != meant[n : n + 1]), len(typed))
+    a, b = typed[start:], meant[start:]
+    return a != b and (a[1:] in (b, b[1:]) or a == b[1:] or (a[:2] == b[1::-1] and a[2:] == b[2:]))
 
 
 def as_text(cell: str) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from cineloop.labels import Label
 from cineloop.sources.problems import Problem
 
 
@@ -13,7 +14,7 @@ class Layout:
 
     Attributes:
         scans: One row a file to decode: `file`, and any of `patient`, `study`, `mask`, `split` and the labels.
-        folds: For TMED-2, the folds table, with `file` in place of `image`.
+        folds: Named split schemes: `scheme`, `file`, its `split` there, and `hide_NAME` for a label that it may hide.
         own_ids: Whether patient ids are the data set's own numbers, which mean someone else in any other source.
     """
 
@@ -24,6 +25,7 @@ class Layout:
     folds: pl.DataFrame | None = None
     own_ids: bool = False
     whole_cines: bool = False
+    labels: tuple[Label, ...] = ()
 
 
 def mask_if_present(mask: pl.Expr, files: pl.DataFrame) -> pl.Expr:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
-from cineloop.labels import Structure, View
+from cineloop.labels import VIEW, Structure
 from cineloop.sources.layouts import Layout, mask_if_present
 from cineloop.sources.layouts.folder import with_other_files
 
@@ -16,9 +16,12 @@ def read(root: Path, files: pl.DataFrame) -> Layout | None:
     if scans.is_empty():
         return None
     scans = scans.with_columns(
-        pl.col("view").replace_strict({"2CH": View.A2C.value, "4CH": View.A4C.value}),
+        pl.col("view").replace_strict({"2CH": "A2C", "4CH": "A4C"}),
         mask_if_present(pl.col("file").str.replace(r"\.nii(\.gz)?$", "_gt$0"), files),
     )
     return Layout(
-        "camus", with_other_files(scans, root, files), mask_classes=(Structure.LV, Structure.MYO, Structure.LA)
+        "camus",
+        with_other_files(scans, root, files),
+        mask_classes=(Structure.LV, Structure.MYO, Structure.LA),
+        labels=(VIEW,),
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from cineloop.errors import InputError
-from cineloop.labels import Maneuver, Structure, View
+from cineloop.labels import GRADE, MANEUVER, VIEW, Maneuver, Structure
 from cineloop.sources.layouts import Layout, mask_if_present
 from cineloop.sources.layouts.folder import with_other_files
 from cineloop.sources.problems import Problem, agree, unmatched
@@ -26,7 +26,7 @@ def read(root: Path, files: pl.DataFrame) -> Layout | None:
     scans = scans.with_columns(
         pl.col("maneuver").replace_strict({"r": Maneuver.REST.value, "v": Maneuver.VALSALVA.value}),
         mask_if_present(pl.col("file").str.replace(r"_image(\.nii(\.gz)?)$", "_label$1"), files),
-        view=pl.lit(View.A4C.value),
+        view=pl.lit("A4C"),
     )
     inside = [root / file for file in files["file"].filter(files["file"].str.contains(WORKBOOK))]
     if workbooks := inside or list(root.parent.glob("echoCP_diagnosis_label.xlsx")):
@@ -34,8 +34,15 @@ def read(root: Path, files: pl.DataFrame) -> Layout | None:
     else:
         message = "echoCP_diagnosis_label.xlsx is neither in the source nor beside it, so no video has a grade."
         problems = [Problem(kind="note", message=message)]
+    labels = tuple(label for label in (VIEW, GRADE, MANEUVER) if label.name in scans.columns)
     return Layout(
-        "echocp", with_other_files(scans, root, files), problems, MASK_CLASSES, own_ids=True, whole_cines=True
+        "echocp",
+        with_other_files(scans, root, files),
+        problems,
+        MASK_CLASSES,
+        own_ids=True,
+        whole_cines=True,
+        labels=labels,
     )
 
 

@@ -1,14 +1,16 @@
-"""EchoNet-Dynamic: `Videos/*.avi`, one A4C cine a patient, and `FileList.csv` with their splits."""
+"""EchoNet-Dynamic: `Videos/*.avi`, one A4C cine a patient, and `FileList.csv` with their splits and EF."""
 
 from pathlib import Path
 
 import polars as pl
 
 from cineloop.errors import InputError
-from cineloop.labels import View
+from cineloop.labels import VIEW, Label
 from cineloop.sources.layouts import Layout
 from cineloop.sources.problems import agree, unmatched
-from cineloop.sources.sheet import read_sheet
+from cineloop.sources.sheet import LabelRequest, read_sheet
+
+EF = Label(name="ef", level="study", kind="number")
 
 
 def read(root: Path, files: pl.DataFrame) -> Layout | None:
@@ -20,11 +22,15 @@ def read(root: Path, files: pl.DataFrame) -> Layout | None:
     scans = files.filter(pl.col("file").str.starts_with(folder)).select("file", patient=name).drop_nulls()
     if scans.is_empty():
         return None
-    sheet = read_sheet(root / lists[0], names={"file": ("filename",), "split": ("split",)})
-    rows = sheet.rows.select("row", "split", patient=pl.col("file").str.strip_suffix(".avi"))
-    splits, conflicts = agree(rows, "split", "patient", sheet.name)
-    if conflicts:
-        raise InputError(conflicts[0].message)
-    problems = unmatched(sheet.name, rows, scans, rows.join(scans, on="patient"))
-    scans = scans.join(splits, on="patient", how="left").with_columns(view=pl.lit(View.A4C.value))
-    return Layout("echonet", scans, problems, own_ids=True)
+    sheet = read_sheet(
+        root / lists[0], request=LabelRequest(known=[EF]), names={"file": ("filename",), "split": ("split",)}
+    )
+    rows = sheet.rows.with_columns(patient=pl.col("file").str.strip_suffix(".avi")).drop("file")
+    problems = [*sheet.problems, *unmatched(sheet.name, rows, scans, rows.join(scans, on="patient"))]
+    for column in rows.drop("row", "patient").columns:
+        values, conflicts = agree(rows, column, "patient", sheet.name)
+        if conflicts:
+            raise InputError(conflicts[0].message)
+        scans = scans.join(values, on="patient", how="left")
+    scans = scans.with_columns(view=pl.lit("A4C"))
+    return Layout("echonet", scans, problems, own_ids=True, labels=(VIEW, *sheet.labels))

@@ -6,11 +6,12 @@ from pathlib import Path
 import polars as pl
 
 from cineloop.errors import InputError
-from cineloop.labels import Split
+from cineloop.labels import DIAGNOSIS, VIEW, Split
 from cineloop.sources.layouts import Layout
+from cineloop.sources.layouts.tmed2_schemes import SchemeFlags
 from cineloop.sources.problems import Problem, agree, rows_in_words, unmatched
-from cineloop.sources.sheet import read_cells, read_sheet
-from cineloop.sources.spelling import EXCLUDE, label
+from cineloop.sources.sheet import LabelRequest, read_sheet, read_splits
+from cineloop.sources.spelling import EXCLUDE
 
 POOL = "unlabeled_set"
 # Names repeat between labeled/ and unlabeled/, so an image's key is its folder and its name.
@@ -53,13 +54,15 @@ def read(root: Path, files: pl.DataFrame) -> Layout | None:
     else:
         message = "No DEV*/TMED2_fold*_labeledpart.csv is in the source, so the splits are not the published ones."
         problems.append(Problem(kind="note", message=message))
-    return Layout("tmed2", scans.drop("name", "folder"), problems, folds=folds, own_ids=True)
+    labels = (VIEW, DIAGNOSIS) if "view" in scans.columns else ()
+    return Layout("tmed2", scans.drop("name", "folder"), problems, folds=folds, own_ids=True, labels=labels)
 
 
 def _with_labels(scans: pl.DataFrame, paths: list[Path]) -> tuple[pl.DataFrame, list[Problem]]:
     if not paths:
         return scans, []
-    sheets = [read_sheet(path, names=LABELS) for path in paths]
+    request = LabelRequest(["diagnosis"], known=[VIEW.model_copy(update={"closed": True}), DIAGNOSIS])
+    sheets = [read_sheet(path, request=request, names=LABELS) for path in paths]
     name = sheets[0].name
     rows = pl.concat(_require(path, sheet.rows, LABELS) for path, sheet in zip(paths, sheets, strict=True))
     rows = rows.rename({"file": "name"}).with_columns(STUDY)
@@ -74,11 +77,7 @@ def _with_labels(scans: pl.DataFrame, paths: list[Path]) -> tuple[pl.DataFrame, 
 def _fold(scans: pl.DataFrame, part: Path, dev_size: int, fold: int) -> pl.DataFrame:
     """A patient's split covers all their images, so that no validation or test patient is in the unlabelled pool."""
     rows = _read_part(part, PLACES | SPLITS).with_columns(PATIENT, STUDY)
-    for column in SPLITS:
-        words = {text: label("split", text) for text in rows[column].drop_nulls().unique()}
-        if unknown := [text for text, word in words.items() if word is None]:
-            raise InputError(f"{part}: {unknown[0]!r} is not a split. Use train, val, test or not_used.")
-        rows = rows.with_columns(pl.col(column).replace(words).replace(EXCLUDE, None))
+    rows = rows.with_columns(read_splits(str(part), rows, column).replace(EXCLUDE, None) for column in SPLITS)
     claims = rows.unpivot(list(SPLITS), index=["row", "patient"], value_name="split")
     splits, conflicts = agree(claims, "split", "patient", part.name)
     if conflicts:
@@ -92,6 +91,7 @@ def _fold(scans: pl.DataFrame, part: Path, dev_size: int, fold: int) -> pl.DataF
     in_pool = key.is_in(pooled.implode()) | (pl.col("folder") == POOL)
     return scans.join(splits, on="patient", how="left").select(
         "file",
+        scheme=pl.lit(SchemeFlags(dev_size=dev_size, fold=fold).scheme),
         dev_size=pl.lit(dev_size, pl.Int16),
         fold=pl.lit(fold, pl.Int8),
         split=pl.coalesce("split", pl.when(in_pool).then(pl.lit(Split.TRAIN.value))),
@@ -102,7 +102,7 @@ def _fold(scans: pl.DataFrame, part: Path, dev_size: int, fold: int) -> pl.DataF
 
 
 def _read_part(path: Path, names: dict[str, tuple[str]]) -> pl.DataFrame:
-    rows = _require(path, read_cells(path, names)[0], names).rename({"file": "name"})
+    rows = _require(path, read_sheet(path, names=names).rows, names).rename({"file": "name"})
     return rows.with_columns(_set_folder(rows["folder"])).with_columns(key=pl.format("{}/{}", "folder", "name"))
 
 
