@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from cineloop.workflows.phantom import phantom as phantom
     from cineloop.workflows.predict import predict as predict
     from cineloop.workflows.promote import promote as promote
+    from cineloop.workflows.register import register as register
     from cineloop.workflows.reproduce import reproduce as reproduce
     from cineloop.workflows.rollback import rollback as rollback
     from cineloop.workflows.suggest import suggest as suggest
@@ -47,6 +48,7 @@ COMMANDS = {
     "rollback": "Go back to the previous champion",
     "models": "List versions, scores and the history of promotions",
     "package": "Write a model as one self-contained folder",
+    "register": "Bring a packaged model into this registry",
 }
 _FOR_NOTEBOOKS = {"open_dataset": "dataset.reader", "load_model": "tasks.loading"}
 

@@ -4,6 +4,7 @@ import hashlib
 import os
 import time
 import uuid
+from collections import defaultdict
 from pathlib import Path
 
 import polars as pl
@@ -11,13 +12,13 @@ import polars as pl
 from cineloop.dataset.decode import PREVIEWS_A_REASON
 from cineloop.dataset.spreadsheet import csv_bytes
 from cineloop.dataset.storage import Store, absolute, write_file
-from cineloop.home import home
+from cineloop.home import former_homes, home
 from cineloop.sources.listing import MASK, Source
 from cineloop.sources.problems import Problem
 from cineloop.sources.skipped import Reason
 from cineloop.sources.spelling import FORMULA_STARTS, as_text
 
-DUPLICATE, EXCLUDED = "duplicate", "excluded by the sheet"
+DUPLICATE, EXCLUDED, FORGOTTEN = "duplicate", "excluded by the sheet", "forgotten"
 LEDGERS_VARIABLE = "CINELOOP_LEDGERS"
 
 
@@ -26,8 +27,24 @@ def ledger_copies() -> Store | None:
     return Store(absolute(location)) if (location := os.environ.get(LEDGERS_VARIABLE)) else None
 
 
+def _folder_name(location: str, key: str) -> str:
+    return f"{Path(location).name[:40]}-{hashlib.sha256(os.fsencode(key)).hexdigest()[:8]}"
+
+
+def folder_names(location: str) -> list[str]:
+    """Of a dataset's ledgers and previews: today's name first. A dataset inside the home keeps them if that moves."""
+    if not Path(location).is_relative_to(home()):
+        return [_folder_name(location, location)]
+    inside = Path(location).relative_to(home())
+    return [_folder_name(location, str(key)) for key in (inside, location, *(old / inside for old in former_homes()))]
+
+
 def _folder(kind: str, location: str) -> Path:
-    return home(kind, f"{Path(location).name[:40]}-{hashlib.sha256(os.fsencode(location)).hexdigest()[:8]}")
+    return home(kind, folder_names(location)[0])
+
+
+def _files(kind: str, location: str, pattern: str) -> list[Path]:
+    return sorted(path for name in folder_names(location) for path in (home(kind) / name).glob(pattern))
 
 
 def outcomes(source: Source, jobs: pl.DataFrame, set_aside: pl.DataFrame) -> pl.DataFrame:
@@ -83,7 +100,7 @@ def count_skipped(rows: pl.DataFrame) -> dict[str, int]:
 
 
 def latest_skipped(location: str) -> dict[str, int]:
-    ledgers = [path for path in _folder("ledgers", location).glob("*.csv") if ".problems" not in path.name]
+    ledgers = [path for path in _files("ledgers", location, "*.csv") if ".problems" not in path.name]
     if not ledgers:
         return {}
     latest = max(ledgers, key=lambda path: path.stat().st_mtime_ns)
@@ -114,5 +131,7 @@ def keep_previews(location: str, set_aside: pl.DataFrame) -> None:
 
 def previews(location: str) -> dict[str, list[bytes]]:
     """Some JPEGs of what ingests with this CINELOOP_HOME set aside, by reason."""
-    folders = sorted(_folder("set-aside", location).iterdir())
-    return {folder.name: [path.read_bytes() for path in sorted(folder.glob("*.jpg"))] for folder in folders}
+    found = defaultdict(list)
+    for path in _files("set-aside", location, "*/*.jpg"):
+        found[path.parent.name].append(path.read_bytes())
+    return dict(found)

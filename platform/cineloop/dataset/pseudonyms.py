@@ -3,6 +3,7 @@
 import hashlib
 import os
 import secrets
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -49,6 +50,12 @@ class Pseudonyms:
     def of_id(self, kind: str, text: str | None, realm: str = "") -> str | None:
         """For a patient or study id, however it is spelled. The same id in another realm is someone else."""
         return self.of(kind, realm, plain_id(text)) if text and not is_no_id(text) else None
+
+    def is_forgotten(self, ids: pl.Series, forgotten: Collection[str]) -> pl.Series:
+        """A manifest lists what it has forgotten by hashes of its ids, so that no id of that patient is left."""
+        if not forgotten:
+            return pl.Series(ids.name, [False] * len(ids), pl.Boolean)
+        return self.of_each("forgotten", ids.cast(pl.String).fill_null("")).is_in(list(forgotten)).alias(ids.name)
 
     @property
     def check(self) -> str:

@@ -23,7 +23,7 @@ NAME = r"\w[\w .-]{0,99}"
 URI = re.compile(rf"models:/(?P<name>{NAME})(?:/(?P<version>\d{{1,9}}|latest)|@(?P<alias>[\w-]+))")
 CHAMPION = "champion"
 OUR_TAGS = {"kind", "recipe", "synthetic", "validation"}  # a shared registry may hold other tools' models
-LONGEST_DESCRIPTION = 5000  # MLflow's limit
+LONGEST_DESCRIPTION, LONGEST_TAG = 5000, 100_000  # MLflow's limits
 
 
 class Version(BaseModel, frozen=True):
@@ -36,7 +36,7 @@ class Version(BaseModel, frozen=True):
     created: datetime
     kind: str
     recipe: str
-    training: dict[str, str | int]
+    training: dict[str, Any]
     synthetic: bool
     metrics: dict[str, Estimate]
 
@@ -77,6 +77,8 @@ def uri_of(found: "ModelVersion") -> str:
 
 def add_version(name: str, run_id: str, folder: Path, tags: dict[str, str], description: str) -> str:
     """Returns the version's URI. A run registers once, however often it is resumed."""
+    if too_long := [tag for tag, value in tags.items() if len(value) > LONGEST_TAG]:  # cut short, it is no longer JSON
+        raise InputError(f"The model's {too_long[0]} takes over {LONGEST_TAG:,} characters, which MLflow cannot hold.")
     with tracking() as client:
         if earlier := client.search_model_versions(f"run_id = '{run_id}'"):
             return uri_of(earlier[0])

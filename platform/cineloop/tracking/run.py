@@ -18,14 +18,13 @@ from filelock import FileLock, Timeout
 from cineloop.console import say
 from cineloop.dataset.storage import write_file
 from cineloop.errors import CineloopError, InputError
-from cineloop.home import home
+from cineloop.home import home, local_path
 from cineloop.tracking.store import (
     INVALID,
     NOT_FOUND,
     TrackingError,
     experiment_id,
     is_server,
-    local_path,
     passing_over,
     tracking,
     ui_link,

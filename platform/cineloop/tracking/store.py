@@ -8,13 +8,14 @@ from pathlib import Path
 from shutil import disk_usage
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote
 
 from filelock import FileLock
 
 from cineloop.dataset.storage import sync
 from cineloop.errors import CineloopError, InputError, disk_full, is_disk_full, without_secrets
-from cineloop.home import home
+from cineloop.home import ARTIFACTS, STORE, home
+from cineloop.tracking.relocation import follow_home
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -41,10 +42,6 @@ def is_embedded() -> bool:
     """Also when MLFLOW_TRACKING_URI names the home's own store, as it must for MLflow's commands."""
     uri = tracking_uri()
     return uri.startswith("sqlite:///") and Path(uri.removeprefix("sqlite:///")).resolve() == _embedded_file().resolve()
-
-
-def local_path(uri: str) -> Path | None:
-    return Path(unquote(urlsplit(uri).path)) if uri.startswith("file:///") else None
 
 
 @contextmanager
@@ -88,7 +85,7 @@ def experiment_id(client: "MlflowClient") -> str:
 
 def create_experiment(client: "MlflowClient", name: str, **tags: str) -> str:
     # With no server to hold them, artifacts would go under the working directory.
-    location = None if is_server() else home("artifacts").as_uri()
+    location = None if is_server() else home(ARTIFACTS).as_uri()
     return client.create_experiment(name, location, tags | {"mlflow.experimentKind": "custom_model_development"})
 
 
@@ -110,7 +107,7 @@ def _what_went_wrong(error: Exception) -> str:
 
 
 def _embedded_file() -> Path:
-    return home() / "mlflow.db"
+    return home() / STORE
 
 
 def _embedded_uri() -> str:
@@ -120,7 +117,7 @@ def _embedded_uri() -> str:
 @cache
 def _client(uri: str) -> "MlflowClient":
     with FileLock(home("locks") / "mlflow.lock"):  # two processes that create a SQLite store at once break it for good
-        if uri == _embedded_uri() and not _embedded_file().exists():
+        if is_embedded() and not _embedded_file().exists():
             if "?" in uri or unquote(uri) != uri:  # SQLite would open another file
                 raise InputError(f"MLflow cannot keep its store in {home()}. Choose a CINELOOP_HOME without ? or %.")
             # A kill halfway through would break it too, so it gets its name once it is whole.
@@ -128,7 +125,10 @@ def _client(uri: str) -> "MlflowClient":
                 _opened(f"sqlite:///{folder}/mlflow.db")
                 Path(folder, "mlflow.db").replace(_embedded_file())
             sync(_embedded_file())
-        return _opened(uri)
+        client = _opened(uri)
+        if is_embedded():
+            follow_home()
+        return client
 
 
 def _opened(uri: str) -> "MlflowClient":

@@ -23,12 +23,12 @@ class Registered(BaseModel, frozen=True):
 
     def lines(self) -> Iterator[str]:
         yield f"{self.name}: {f'the champion is version {self.champion}' if self.champion else 'no champion'}"
-        told = [set(each.training.items()) for each in self.versions if each.training]
+        told = [{(k, str(v)) for k, v in each.training.items()} for each in self.versions if each.training]
         common = set.intersection(*told) if told else set()
         for each in self.versions:
             score = next((f"{metric} {estimate}" for metric, estimate in each.metrics.items()), "")
             mark = "*" if each.version == self.champion else " "
-            facts = [f"{k} {v}" for k, v in each.training.items() if (k, v) not in common and k != "recipe"]
+            facts = [f"{k} {v}" for k, v in each.training.items() if (k, str(v)) not in common and k != "recipe"]
             how = ", ".join([each.recipe, *facts, *["synthetic"] * each.synthetic])
             yield f" {mark}{each.version:>3}  {each.created:%Y-%m-%d %H:%M}  {score}  {how}"
         yield from ["  History:"] * bool(self.history)
