@@ -152,7 +152,8 @@ def _shown(parameter: inspect.Parameter, kind: Any) -> inspect.Parameter:
         return parameter.replace(
             kind=parameter.POSITIONAL_ONLY, default=(), annotation=Annotated[tuple[str, ...], rest]
         )
-    is_text = set(get_args(kind) or [kind]) <= {str, Path, NoneType}
+    if is_text := kind is Path or (get_origin(kind) is not Sequence and str in (get_args(kind) or [kind])):
+        kind = str | None if NoneType in get_args(kind) else str  # Python may also give a dataset or a model itself
     looks = tyro.conf.arg(
         metavar="NAME [NAME ...]" if kind == Sequence[str] else parameter.name.upper() if is_text else None,
         help_behavior_hint="" if parameter.default in (None, "", ()) else None,

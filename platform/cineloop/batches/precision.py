@@ -31,7 +31,8 @@ def mixed_precision(device: torch.device) -> torch.autocast:
 
 
 def place(network: nn.Module, device: torch.device) -> None:
-    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    keeps_layout = any(getattr(module, "keeps_layout", False) for module in network.modules())
+    network.to(device, memory_format=torch.preserve_format if keeps_layout else torch.channels_last)  # type: ignore[call-overload]
 
 
 @torch.no_grad()

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from cineloop.batches.augment import Augmentation
 from cineloop.batches.pool import Pool
-from cineloop.methods.method import Method
+from cineloop.methods.method import Wrapper
 from cineloop.methods.supervised import Supervised
 
 Teacher = Literal["average", "same-pass"]  # the EMA weights, or the student itself
@@ -42,7 +42,7 @@ def pseudo_label_loss(
     )
 
 
-class FixMatch(Method[tuple[Tensor, ...]]):
+class FixMatch(Wrapper):
     def __init__(
         self,
         supervised: Supervised,
@@ -57,7 +57,7 @@ class FixMatch(Method[tuple[Tensor, ...]]):
         teacher: Teacher,
         quotas: Tensor | None = None,
     ) -> None:
-        super().__init__(supervised.network, supervised.worker)
+        super().__init__(supervised)
         self.supervised, self.pool, self.classes, self.batch_size = supervised, pool, classes, batch_size
         self.weak, self.strong, self.threshold, self.weight, self.teacher = weak, strong, threshold, weight, teacher
         self.quotas = quotas
@@ -96,6 +96,3 @@ class FixMatch(Method[tuple[Tensor, ...]]):
             return True
         whole_batch = self.worker.gathered(weak_logits, self.batch_size)
         return within_quota(whole_batch, self.quotas)[self.worker.shard(self.batch_size)]
-
-    def validate(self, network: nn.Module) -> dict[str, float]:
-        return self.supervised.validate(network)

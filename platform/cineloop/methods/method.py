@@ -44,3 +44,23 @@ class Method(ABC, Generic[Batch]):
         """A pass through `network`, in the hardware's best precision."""
         with mixed_precision(self.worker.device):
             return network(*inputs)
+
+
+class Wrapper(Method[Any]):
+    """Does what `inner` does. Override the parts that differ."""
+
+    def __init__(self, inner: Method[Any]) -> None:
+        super().__init__(inner.network, inner.worker)
+        self.inner, self.goal, self.static_shapes = inner, inner.goal, inner.static_shapes
+
+    def advance(self, step: int, steps: int) -> None:
+        self.inner.advance(step, steps)
+
+    def draw(self) -> Any:
+        return self.inner.draw()
+
+    def loss(self, batch: Any, ema: nn.Module) -> tuple[Tensor, dict[str, Tensor]]:
+        return self.inner.loss(batch, ema)
+
+    def validate(self, network: nn.Module) -> dict[str, float]:
+        return self.inner.validate(network)

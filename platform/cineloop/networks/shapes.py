@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from cineloop.networks.own import OwnShape
+
 ShapeName = Literal["tiny", "slim", "small", "medium", "wide", "published"]
 
 
@@ -23,7 +25,7 @@ class PretrainedShape(BaseModel, frozen=True):
     config: dict[str, Any]  # the transformers library's own, so that a saved model loads with no download
 
 
-EncoderShape = ResNetShape | PretrainedShape
+EncoderShape = ResNetShape | PretrainedShape | OwnShape
 
 SHAPES = {
     "tiny": ResNetShape(input_size=56, stem_width=16, stem_stride=4, widths=(16, 32, 64), blocks=1),

@@ -13,11 +13,6 @@ AugmentationName = Literal["none", "flip", "shift", "strong", "narrowed", "randa
 class ClassifierSettings(Settings, frozen=True):
     label: str
     network: ShapeName | None = Field(None, description=CHOSEN)
-    start_from: str | None = Field(
-        None,
-        description="Take the network and its first weights from a model of a label, or from a pretrained "
-        "encoder's Hugging Face name or folder.",
-    )
     augmentation: AugmentationName = Field("strong", description="Of labelled images.")
 
 

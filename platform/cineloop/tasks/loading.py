@@ -3,10 +3,13 @@
 from pathlib import Path
 
 from cineloop.errors import InputError
+from cineloop.own_code import Code, name_for
 from cineloop.tasks.model import Model, read_model
 
+ModelLike = str | Path | Model  # a loaded one stands for what it was loaded from
 
-def is_registered(model: str | Path) -> bool:
+
+def is_registered(model: ModelLike) -> bool:
     return str(model).startswith("models:")
 
 
@@ -20,14 +23,22 @@ def pinned(model: str) -> str:
     return str(folder.resolve()) if folder.is_dir() else model
 
 
-def load_model(model: str | Path, kind: str | None = None) -> Model:
-    """From `models:/NAME/VERSION`, `models:/NAME@ALIAS` or a packaged folder, which needs no MLflow."""
-    if is_registered(model):
-        from cineloop.tasks.registration import fetch_model
+def load_model(model: ModelLike, kind: str | None = None, *, network: Code | None = None) -> Model:
+    """From `models:/NAME/VERSION`, `models:/NAME@ALIAS` or a packaged folder, which needs no MLflow.
 
-        loaded = fetch_model(str(model))
-    else:
-        loaded = read_model(Path(model).expanduser())
-    if kind and loaded.kind != kind:
-        raise InputError(f"{model} is a {loaded.kind} model, and this needs a {kind} model.")
-    return loaded
+    A model that was trained on a user's own `network` needs it again.
+    """
+    if network is not None:
+        name_for(network)
+    if not isinstance(model, Model):
+        source = pinned(str(model))
+        if is_registered(source):
+            from cineloop.tasks.registration import fetch_model
+
+            model = fetch_model(source)
+        else:
+            model = read_model(Path(source))
+        model.source = source
+    if kind and model.kind != kind:
+        raise InputError(f"{model} is a {model.kind} model, and this needs a {kind} model.")
+    return model

@@ -14,12 +14,12 @@ import safetensors.torch
 import torch
 from pydantic import BaseModel
 from safetensors import SafetensorError
-from torch import nn
+from torch import Tensor, nn
 
-from cineloop.batches.precision import best_device, place
+from cineloop.batches.precision import best_device, place, run_in_batches
 from cineloop.errors import InputError
 from cineloop.sources.scan import Scan, Skipped, scan_from_array
-from cineloop.sources.stills import Preprocessing
+from cineloop.sources.stills import Preprocessing, to_still
 from cineloop.tasks.catalog import tasks
 
 FORMAT_VERSION = 2
@@ -78,10 +78,15 @@ class Model(nn.Module, ABC, Generic[Spec]):
 
     task: ClassVar[str]
     spec_type: ClassVar[type[BaseModel]]
+    network: nn.Module
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
         self.spec, self.origin, self.seen = spec, Origin(), Seen()
+        self.source = f"an unsaved {self.task} model"  # or what it was loaded from
+
+    def __str__(self) -> str:
+        return self.source
 
     @property
     def kind(self) -> str:
@@ -91,6 +96,11 @@ class Model(nn.Module, ABC, Generic[Spec]):
     @property
     @abstractmethod
     def classes(self) -> tuple[str, ...]: ...
+
+    @property
+    def outputs_named(self) -> tuple[str, ...]:
+        """What the rows of the network's last layer stand for, if a fine-tune can keep them."""
+        return ()
 
     def why_incomparable(self, other: "Model") -> str:
         """Why their scores, though they are of one kind, would not mean the same. Usually nothing."""
@@ -106,15 +116,18 @@ class Model(nn.Module, ABC, Generic[Spec]):
 
     def predict(self, pixels: Iterable[np.ndarray]) -> list[Row]:
         """For a batch or list of raw stills or clips, each framed exactly as a file's pixels would be."""
-        scans = []
-        for index, array in enumerate(pixels):
-            try:
-                scans.append(scan_from_array(array))
-            except Skipped as skipped:
-                raise InputError(f"Item {index} of the batch cannot be used ({skipped}).") from None
-        if not scans:
-            raise InputError("The batch is empty. Give at least one still or clip.")
-        return self.predict_scans(scans)
+        return self.predict_scans(_scans_of(pixels))
+
+    def embed(self, pixels: Iterable[np.ndarray]) -> np.ndarray:
+        """Features (items, channels) of the same: the last layer's input for a first frame, averaged over space."""
+        found: list[Tensor] = []
+        with last_layer(self.network).register_forward_pre_hook(lambda _, inputs: found.append(inputs[0])):
+            self.look_at([scan.first_frame for scan in _scans_of(pixels)])
+        return torch.cat([each.reshape(*each.shape[:2], -1).mean(2) for each in found]).cpu().numpy()
+
+    def look_at(self, frames: Sequence[np.ndarray]) -> None:
+        """Runs `network` on grey frames of any size."""
+        run_in_batches(self.network, np.stack([to_still(frame) for frame in frames]), self.device)
 
     @property
     def device(self) -> torch.device:
@@ -137,6 +150,22 @@ class Model(nn.Module, ABC, Generic[Spec]):
             "origin": self.origin.model_dump(mode="json"),
         }
         (folder / DESCRIPTION).write_text(json.dumps(description, indent=2), encoding="utf-8")
+
+
+def last_layer(network: nn.Module) -> nn.Module:
+    return getattr(network, "head", None) or [*network.children()][-1]
+
+
+def _scans_of(pixels: Iterable[np.ndarray]) -> list[Scan]:
+    scans = []
+    for index, array in enumerate(pixels):
+        try:
+            scans.append(scan_from_array(array))
+        except Skipped as skipped:
+            raise InputError(f"Item {index} of the batch cannot be used ({skipped}).") from None
+    if not scans:
+        raise InputError("The batch is empty. Give at least one still or clip.")
+    return scans
 
 
 def read_model(folder: Path) -> Model:

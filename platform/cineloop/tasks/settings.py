@@ -1,11 +1,15 @@
 """The settings that every recipe has. One definition gives flags, help, YAML and validation."""
 
+from collections.abc import Mapping
 from dataclasses import fields
+from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import Field, ValidationError
+from torch import nn
 
 from cineloop.errors import InputError, likely_meant
+from cineloop.own_code import name_for
 from cineloop.sources.layouts.tmed2_schemes import SchemeFlags
 from cineloop.training.schedule import Decay, Optimizer, Schedule
 
@@ -27,6 +31,13 @@ class Settings(SchemeFlags, frozen=True, extra="forbid", allow_inf_nan=False):
     batch_size: int | None = Field(
         None, ge=1, le=MOST_IMAGES, description=f"Labelled images a step, over all workers. {CHOSEN}"
     )
+    start_from: str | None = Field(
+        None,
+        description="Take the network and its first weights from a model or, for a label, from a pretrained "
+        "encoder's Hugging Face name or folder.",
+    )
+    own_network: str | None = Field(None, description="MODULE:NAME of what makes your own nn.Module, for --network.")
+    own_method: str | None = Field(None, description="MODULE:NAME of what makes your own Method from the recipe's.")
     optimizer: Optimizer = Field(
         "adamw", description="sgd and muon have Nesterov momentum 0.9. muon leaves norms and biases to adamw."
     )
@@ -42,10 +53,14 @@ class Settings(SchemeFlags, frozen=True, extra="forbid", allow_inf_nan=False):
         """What its model is for, which is that model's name unless another is given."""
         return self.task
 
+    @property
+    def validates_start(self) -> bool:
+        return bool(self.start_from)
+
     def changed(self, changes: dict[str, Any], source: str = "") -> Self:
         """A checked copy. `source` names the file that the changes came from, if they are not flags."""
         try:
-            return self.model_validate(self.model_dump() | changes)
+            return self.model_validate(self.model_dump() | as_settings(changes))
         except ValidationError as error:
             raise InputError("\n".join(self._explained(each, source) for each in error.errors())) from None
 
@@ -63,6 +78,16 @@ class Settings(SchemeFlags, frozen=True, extra="forbid", allow_inf_nan=False):
             meant = likely_meant(name, type(self).model_fields)
             return f"{where} is not a setting of this recipe. {meant}`cineloop train RECIPE --help` lists them."
         return f"{where} is {problem['input']!r}. {problem['msg']}."
+
+
+def as_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """With the objects that Python may give in their place, such as a loaded model or a network, as their names."""
+    settings = {}
+    for name, value in given.items():
+        if name in ("network", "method", "own_network", "own_method") and callable(value):
+            name, value = f"own_{name.removeprefix('own_')}", name_for(value)
+        settings[name] = str(value) if isinstance(value, Path | nn.Module) else value
+    return settings
 
 
 def planned(value: T | None) -> T:

@@ -1,72 +1,102 @@
-"""Starting a network's encoder from other weights: another model's, or a pretrained encoder's."""
+"""What a run starts from: a network of ours or of the user's, another model's weights, or a pretrained encoder."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from cineloop.errors import InputError
 from cineloop.labels import Split
-from cineloop.networks.classifier import Classifier
+from cineloop.networks.own import OwnShape
 from cineloop.networks.pretrained import read_pretrained
-from cineloop.networks.shapes import SHAPES, EncoderShape, PretrainedShape
+from cineloop.networks.shapes import SHAPES, PretrainedShape
+from cineloop.own_code import named
 from cineloop.sources.stills import STILL_SIZE
 from cineloop.tasks.catalog import task_of
 from cineloop.tasks.classifier_settings import ClassifierSettings
 from cineloop.tasks.loading import load_model, pinned
-from cineloop.tasks.model import DESCRIPTION, Model, Seen
+from cineloop.tasks.model import DESCRIPTION, Model, Seen, last_layer
 from cineloop.tasks.seen import doubt_about, patients_seen
 from cineloop.tasks.selection import Selection
-from cineloop.tasks.settings import planned
+from cineloop.tasks.settings import Settings, planned
+from cineloop.tasks.trainer import Build
 
-# The rate that suits random weights would wipe out pretrained ones.
-CONVOLUTION_RATE, TRANSFORMER_RATE = 1e-3, 1e-4
+# The rate that suits random weights would wipe out trained ones.
+FINE_TUNING_RATE, TRANSFORMER_RATE = 1e-3, 1e-4
 
-S = TypeVar("S", bound=ClassifierSettings)
-Network = TypeVar("Network", bound=Classifier)
+S = TypeVar("S", bound=Settings)
+Network = TypeVar("Network", bound=nn.Module)
 
 
 @dataclass(frozen=True)
 class Start:
-    shape: EncoderShape
-    weights: dict[str, Tensor] = field(default_factory=dict)  # none: random
+    shape: Any  # of the task's kind of network
+    weights: dict[str, Tensor] = field(default_factory=dict)  # none: as the network is made
+    outputs: Sequence[str] = ()  # of its last layer, where that answers the same question
     seen: Seen = field(default_factory=Seen)
     synthetic: bool = False
 
-    def given_to(self, network: Network) -> Network:
-        if self.weights:
-            network.encoder.load_state_dict(self.weights)
+    def given_to(self, network: Network, outputs: Sequence[str] = ()) -> Network:
+        """Its last layer keeps what it learnt of those `outputs` that it had."""
+        head = tuple(f"{name}." for name, layer in network.named_children() if layer is last_layer(network))
+        kept = {place: self.outputs.index(name) for place, name in enumerate(outputs) if name in self.outputs}
+        for name, ours in network.state_dict().items():
+            if (theirs := self.weights.get(name)) is None:
+                continue
+            if not name.startswith(head):
+                ours.copy_(theirs)
+            elif kept:
+                rows = theirs.unflatten(0, (len(self.outputs), -1))[[*kept.values()]]
+                ours.unflatten(0, (len(outputs), -1))[[*kept]] = rows
         return network
 
 
-def load_start(settings: ClassifierSettings) -> Start:
+def load_start(settings: Settings, shapes: Mapping[str, Any] = SHAPES, own_size: int = STILL_SIZE) -> Start:
+    """`shapes` are those that the recipe's `network` chooses from."""
+    if settings.own_network:
+        return Start(OwnShape.of(named(settings.own_network), own_size))
     if not settings.start_from:
-        return Start(SHAPES[planned(settings.network)])
-    if not _is_ours(settings.start_from):
+        return Start(shapes[dict(settings)["network"]])
+    learns_a_label = isinstance(settings, ClassifierSettings)
+    if learns_a_label and not _is_ours(settings.start_from):
         shape, encoder = read_pretrained(settings.start_from, STILL_SIZE)
-        return Start(shape, encoder.state_dict())
+        return Start(shape, encoder.state_dict(prefix="encoder."))
     model = load_model(settings.start_from).cpu()
-    if not isinstance(model.network, Classifier):
-        raise InputError(
-            f"{settings.start_from} is a {model.kind} model. Start from a model of a label, such as the view."
-        )
-    return Start(model.spec.network, model.network.encoder.state_dict(), model.seen, model.origin.synthetic)
+    if model.task != settings.task and not (learns_a_label and hasattr(model.spec, "label")):
+        raise InputError(f"{settings.start_from} is a {model.kind} model, whose network cannot learn {settings.kind}.")
+    outputs = model.outputs_named if (model.task, model.kind) == (settings.task, settings.kind) else ()
+    return Start(model.spec.network, model.network.state_dict(), outputs, model.seen, model.origin.synthetic)
 
 
 def plan_start(settings: S, selection: Selection) -> S:
-    """With `start_from` checked and pinned. Those weights bring their own network, whatever the settings name."""
+    """With `start_from` checked and pinned. Those weights bring their own network, and so does the user's code."""
+    if settings.own_method:
+        named(settings.own_method)
+    if settings.own_network:
+        if settings.start_from:
+            raise InputError("--start-from brings its own network. Leave out either it or your own.")
+        named(settings.own_network)
+        return settings.changed({"network": None})
     if not settings.start_from:
         return settings
     settings = settings.changed({"start_from": pinned(settings.start_from), "network": None})
     start = load_start(settings)
     refuse_seen_validation(start.seen, planned(settings.start_from), selection)
-    defaults = [recipe.learning_rate for recipe in task_of(settings).recipes.values() if recipe.optimizer == "adamw"]
-    rate_is_default = settings.optimizer == "adamw" and settings.learning_rate in defaults
-    if rate_is_default and not _is_ours(planned(settings.start_from)):
+    rates = [(recipe.optimizer, recipe.learning_rate) for recipe in task_of(settings).recipes.values()]
+    is_default = (settings.optimizer, settings.learning_rate) in rates and settings.optimizer in ("adamw", "muon")
+    if is_default and (start.outputs or not _is_ours(planned(settings.start_from))):
         attends = isinstance(start.shape, PretrainedShape) and "num_attention_heads" in start.shape.config
-        return settings.changed({"learning_rate": TRANSFORMER_RATE if attends else CONVOLUTION_RATE})
+        return settings.changed({"learning_rate": TRANSFORMER_RATE if attends else FINE_TUNING_RATE})
     return settings
+
+
+def with_own_method(build: Build, settings: Settings) -> Build:
+    if not settings.own_method:
+        return build
+    wrap = named(settings.own_method)
+    return lambda worker: wrap(build(worker))
 
 
 def inherit(model: Model, seen: Seen, synthetic: bool) -> None:

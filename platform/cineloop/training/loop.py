@@ -35,6 +35,8 @@ def fit(
     state = State(method.network, schedule, worker)
     if start:
         state.restore(start)
+    elif schedule.validates_start:
+        state.keep_if_best(method.validate(state.average)[method.goal])
     with memory_kept(worker.device):
         yield from _train(method, state, schedule)
 

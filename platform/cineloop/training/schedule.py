@@ -19,6 +19,7 @@ class Schedule:
     warmup: float = 0.0
     ema: float = 0.999
     validations: int = 10
+    validates_start: bool = False  # so that a fine-tune is kept only if it validates as well as its first weights
 
     def learning_rate_at(self, step: int) -> float:
         done = step / self.steps

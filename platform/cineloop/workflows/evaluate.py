@@ -3,6 +3,7 @@
 import shlex
 import time
 from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 from secrets import token_hex
 from typing import Annotated, Literal
@@ -20,7 +21,7 @@ from cineloop.report.page import figure_pdf
 from cineloop.report.scores import Group, Scored, Seeds, all_notes, over_seeds, score_tables, scores_workbook
 from cineloop.sources.layouts.tmed2_schemes import SchemeFlags, chosen_scheme
 from cineloop.tasks.evaluation import Details, evaluate_model, refuse_trained_on
-from cineloop.tasks.loading import is_registered, load_model, pinned
+from cineloop.tasks.loading import ModelLike, is_registered, load_model, pinned
 from cineloop.tasks.model import Model
 from cineloop.tasks.scorecard import Scorecard, report_files
 from cineloop.tasks.selection import Selection
@@ -51,10 +52,10 @@ class Evaluated(Result, frozen=True):
 
 
 def evaluate(
-    model: str | Path,
+    model: ModelLike,
     /,
-    *others: str | Path,
-    data: str | Path,
+    *others: ModelLike,
+    data: str | PathLike[str],
     split: Literal["train", "val", "test", "all"] = "test",
     by: Sequence[str] = (),
     out: str | Path | None = None,
@@ -76,7 +77,9 @@ def evaluate(
     selection, by = Selection(Dataset.open(data), chosen_scheme(scheme)), [by] if isinstance(by, str) else by
     _check_columns(selection.dataset, by)
     names = [pinned(str(each)) if is_registered(each) else str(each) for each in (model, *others)]
-    models = _comparable(names)
+    models = _comparable(
+        names, [each if isinstance(each, Model) else name for each, name in zip((model, *others), names, strict=True)]
+    )
     whom = "all patients" if split == "all" else f"the {split} split"
     title = f"{f'{len(names)} models' if others else names[0]} on {whom}"
     folder = (
@@ -117,9 +120,9 @@ def _check_columns(dataset: Dataset, columns: Sequence[str]) -> None:
         )
 
 
-def _comparable(names: Sequence[str]) -> list[Model]:
-    first = load_model(names[0])
-    models = [first, *(load_model(name, first.kind) for name in names[1:])]
+def _comparable(names: Sequence[str], given: Sequence[ModelLike]) -> list[Model]:
+    first = load_model(given[0])
+    models = [first, *(load_model(each, first.kind) for each in given[1:])]
     for name, model in zip(names, models, strict=True):
         if cause := model.why_incomparable(first):
             raise InputError(

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from cineloop.dataset.storage import filling, local_folder
 from cineloop.report.markdown import as_text
-from cineloop.tasks.loading import is_registered, pinned
+from cineloop.tasks.loading import ModelLike, is_registered, pinned
 from cineloop.tasks.model import CARD, read_model
 from cineloop.tracking.registry import download
 from cineloop.workflows.result import Result
@@ -21,7 +21,7 @@ class Packaged(Result, frozen=True):
         return f"Packaged {self.model}. To use it: cineloop predict {shlex.quote(str(self.folder))} INPUT --out FOLDER"
 
 
-def package(model: str | Path, folder: str | Path, /) -> Packaged:
+def package(model: ModelLike, folder: str | Path, /) -> Packaged:
     """Write a model as one folder, with its card and cineloop's own code. `predict` runs it with no tracking store.
 
     Args:

@@ -1,6 +1,6 @@
 """`cineloop promote`."""
 
-from pathlib import Path
+from os import PathLike
 from typing import Annotated, get_args
 
 from pydantic import Field
@@ -11,6 +11,7 @@ from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError, no_such
 from cineloop.report.table import aligned
 from cineloop.sources.layouts.tmed2_schemes import SchemeFlags, chosen_scheme
+from cineloop.tasks.loading import ModelLike
 from cineloop.tasks.promotion import Trial
 from cineloop.tasks.selection import Selection
 from cineloop.tracking.decisions import Entry, checked_reason
@@ -58,10 +59,10 @@ class Promoted(Result, frozen=True):
 
 
 def promote(
-    model: str,
+    model: ModelLike,
     /,
     *,
-    data: str | Path,
+    data: str | PathLike[str],
     min_patients: int = USUAL.min_patients,
     beat_constant: Lead = USUAL.beat_constant,
     tolerance: float = USUAL.tolerance,

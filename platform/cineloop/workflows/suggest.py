@@ -1,6 +1,7 @@
 """`cineloop suggest`."""
 
 import shlex
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, cast
 
@@ -15,7 +16,7 @@ from cineloop.errors import InputError
 from cineloop.labels import Split
 from cineloop.sources.layouts.tmed2_schemes import SchemeFlags, chosen_scheme
 from cineloop.tasks.image.model import ImageModel
-from cineloop.tasks.loading import load_model
+from cineloop.tasks.loading import ModelLike, load_model
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.stills import stored_outputs
 from cineloop.workflows.result import Result
@@ -37,10 +38,10 @@ class Suggested(Result, frozen=True):
 
 
 def suggest(
-    model: str | Path,
+    model: ModelLike,
     /,
     *,
-    data: str | Path,
+    data: str | PathLike[str],
     out: str | Path,
     count: int = 50,
     **scheme: Annotated[int, SchemeFlags],

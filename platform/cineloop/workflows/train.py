@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,7 +18,7 @@ from cineloop.tasks.description import run_store
 from cineloop.tasks.job import Job, publish, require_for_training
 from cineloop.tasks.loading import pinned
 from cineloop.tasks.selection import Selection
-from cineloop.tasks.settings import Settings, planned
+from cineloop.tasks.settings import Settings, as_settings, planned
 from cineloop.tasks.trainer import Trainer
 from cineloop.tracking.registry import check_name, refuse_another_kind
 from cineloop.tracking.run import Run
@@ -53,7 +54,7 @@ def train(
     recipe: str | None = None,
     /,
     *,
-    data: str | Path | None = None,
+    data: str | PathLike[str] | None = None,
     workers: int | None = None,
     name: str | None = None,
     config: str | Path | None = None,
@@ -71,6 +72,7 @@ def train(
         config: A YAML file of settings, such as a run's config.yaml. Flags override it.
         resume: The id of an unfinished run, to go on from its last checkpoint.
     """
+    settings = as_settings(settings)
     given = (read_yaml(config) if config else {}) | settings
     if resume:
         job = _resumed(resume, recipe, data, name, given)
@@ -97,7 +99,9 @@ def train(
         return _carry_out(job, job.start(), placement)
 
 
-def _resumed(run_id: str, recipe: str | None, data: str | Path | None, name: str | None, given: dict[str, Any]) -> Job:
+def _resumed(
+    run_id: str, recipe: str | None, data: str | PathLike[str] | None, name: str | None, given: dict[str, Any]
+) -> Job:
     """The first command may be typed again with --resume, but nothing in it may differ, save the workers."""
     job = Job.read(run_id)
     given = {key: value for key, value in given.items() if value is not None}  # planning has filled those

@@ -10,6 +10,7 @@ from cineloop.batches.worker import Worker
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
 from cineloop.labels import Split
+from cineloop.networks.own import OwnShape
 from cineloop.tasks.chambers.masked_frames import MaskedFrames, squared
 from cineloop.tasks.chambers.unet import UNetShape
 from cineloop.tasks.selection import Selection
@@ -49,7 +50,9 @@ def other_frames(selection: Selection, annotated: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def load_masked_frames(dataset: Dataset, masks: pl.DataFrame, shape: UNetShape, worker: Worker) -> MaskedFrames:
+def load_masked_frames(
+    dataset: Dataset, masks: pl.DataFrame, shape: UNetShape | OwnShape, worker: Worker
+) -> MaskedFrames:
     pairs = dataset.annotated(masks)
     return MaskedFrames.of(pairs, len(dataset.mask_classes), shape.input_size, shape.output_size, worker.device)
 

@@ -15,6 +15,7 @@ from cineloop.analysis.shunt import Grader
 from cineloop.batches.pool import to_images
 from cineloop.errors import InputError
 from cineloop.labels import Structure
+from cineloop.networks.own import OwnShape
 from cineloop.parallel import map_in_threads
 from cineloop.sources.scan import Scan
 from cineloop.tasks.chambers.bubble_study import BubbleStudy, grade_video
@@ -25,7 +26,7 @@ from cineloop.tasks.model import Model
 
 class ChambersSpec(BaseModel, frozen=True):
     classes: tuple[str, ...]  # mask value 1 is the first
-    network: UNetShape
+    network: UNetShape | OwnShape
     steady: bool = True  # masks are smoothed through time, and each structure is one piece
     grader: Grader = Grader()
 
@@ -46,6 +47,13 @@ class ChambersModel(Model[ChambersSpec]):
     def can_grade(self) -> bool:
         """Grading needs the LV, and a name for every structure."""
         return Structure.LV in self.classes and set(self.classes) <= set(Structure)
+
+    @property
+    def outputs_named(self) -> tuple[str, ...]:
+        return "", *self.classes  # the background first
+
+    def look_at(self, frames: Sequence[np.ndarray]) -> None:
+        self.outline(frames)
 
     def why_incomparable(self, other: Model) -> str:
         differ = set(self.classes) != set(other.classes)

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from cineloop.analysis.intervals import mean_of_defined, ratio
 from cineloop.batches.pool import Pool
 from cineloop.batches.worker import Worker
-from cineloop.methods.method import Method
+from cineloop.methods.method import Method, Wrapper
 from cineloop.tasks.chambers.augment import MaskAugmentation
 from cineloop.tasks.chambers.masked_frames import MaskedFrames, frames_at_once, with_background
 
@@ -83,11 +83,9 @@ class Segmentation(Method[tuple[Tensor, Tensor]]):
         return {"dice": float(mean_of_defined(means))} | by_structure
 
 
-class Consistency(Method[tuple[Tensor, Tensor, Tensor]]):
-    goal = "dice"
-
+class Consistency(Wrapper):
     def __init__(self, supervised: Segmentation, pool: Pool, *, batch_size: int, weight: float) -> None:
-        super().__init__(supervised.network, supervised.worker)
+        super().__init__(supervised)
         self.supervised, self.pool, self.batch_size, self.full_weight = supervised, pool, batch_size, weight
         self.weight = torch.zeros((), device=self.worker.device)
 
@@ -106,6 +104,3 @@ class Consistency(Method[tuple[Tensor, Tensor, Tensor]]):
         losses = self.supervised.frame_losses(torch.cat([images, others]), torch.cat([coverage, pseudo_labels]))
         labelled, unlabelled = losses[: len(images)].mean(), losses[len(images) :].mean()
         return labelled + self.weight * unlabelled, {"labelled_loss": labelled, "unlabelled_loss": unlabelled}
-
-    def validate(self, network: nn.Module) -> dict[str, float]:
-        return self.supervised.validate(network)

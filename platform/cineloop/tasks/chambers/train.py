@@ -18,9 +18,11 @@ from cineloop.tasks.chambers.unet import UNETS
 from cineloop.tasks.seen import record_seen
 from cineloop.tasks.selection import Selection, first_studies
 from cineloop.tasks.settings import planned
+from cineloop.tasks.start import Start, inherit, load_start, plan_start, with_own_method
 from cineloop.tasks.stills import check_batch
 from cineloop.tasks.trainer import Trainer
 
+OWN_INPUT_SIZE = 128  # which a user's U-Net can halve five times
 AUGMENTATIONS = {"strong": augment.strong, "noise": augment.noise}
 
 
@@ -34,14 +36,16 @@ def plan(settings: ChambersSettings, selection: Selection, gpu: bool) -> Chamber
     share = min(0.5, others / (others + len(annotated)))
     settings = settings.filled(unlabeled_batch_size=int(4 * share) * budget.frames // 4)
     labelled = max(budget.frames // 2, budget.frames - planned(settings.unlabeled_batch_size))
-    return settings.filled(network=budget.network, steps=budget.steps, batch_size=labelled)
+    return plan_start(settings.filled(network=budget.network, steps=budget.steps, batch_size=labelled), selection)
 
 
 def train(settings: ChambersSettings, selection: Selection, trainer: Trainer) -> ChambersModel:
     dataset, annotated = selection.dataset, _annotated(settings, selection)
-    spec = ChambersSpec(classes=dataset.mask_classes, network=UNETS[planned(settings.network)], steady=settings.steady)
+    start = load_start(settings, UNETS, OWN_INPUT_SIZE)
+    spec = ChambersSpec(classes=dataset.mask_classes, network=start.shape, steady=settings.steady)
     model = ChambersModel(spec)
-    model.network.load_state_dict(trainer.fit(partial(build, settings, selection, spec), settings.schedule()))
+    work = with_own_method(partial(build, settings, selection, spec, start), settings)
+    model.network.load_state_dict(trainer.fit(work, settings.schedule()))
     model.ready()
 
     graded = selection.videos(Split.TRAIN).drop_nulls("grade").filter(pl.lit(model.can_grade))
@@ -52,14 +56,16 @@ def train(settings: ChambersSettings, selection: Selection, trainer: Trainer) ->
 
     pool = selection.stills(Split.TRAIN) if settings.unlabeled_batch_size else None
     record_seen(model, selection, labelled=[annotated, graded], pool=pool, tuned=selection.masks(Split.VAL))
+    inherit(model, start.seen, start.synthetic)
     return model
 
 
-def build(settings: ChambersSettings, selection: Selection, spec: ChambersSpec, worker: Worker) -> Method:
+def build(settings: ChambersSettings, selection: Selection, spec: ChambersSpec, start: Start, worker: Worker) -> Method:
     dataset, annotated, validation = selection.dataset, _annotated(settings, selection), selection.masks(Split.VAL)
     check_batch(planned(settings.batch_size), "--batch-size", worker)
+    model = ChambersModel(spec)
     supervised = Segmentation(
-        ChambersModel(spec).network,
+        start.given_to(model.network, model.outputs_named),
         worker,
         train=load_masked_frames(dataset, annotated, spec.network, worker),
         validation=load_masked_frames(dataset, validation[worker.shard(len(validation))], spec.network, worker),

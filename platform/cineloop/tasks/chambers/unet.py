@@ -8,6 +8,8 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from cineloop.networks.own import OwnEncoder, OwnShape
+
 UNetName = Literal["small", "large", "published"]
 
 
@@ -28,7 +30,9 @@ UNETS = {
 }
 
 
-def build_unet(shape: UNetShape, structures: int) -> nn.Module:
+def build_unet(shape: UNetShape | OwnShape, structures: int) -> nn.Module:
+    if isinstance(shape, OwnShape):
+        return OwnUNet(shape, structures + 1)
     if not shape.published:
         return UNet(shape.widths, structures + 1)
     from monai.networks.nets import DynUNet  # slow to import
@@ -63,6 +67,16 @@ class UNet(nn.Module):
         for up, skip in zip(self.up, skips[-2::-1], strict=True):
             features = up(features, skip)
         return F.pixel_shuffle(self.head(features), 2)
+
+
+class OwnUNet(nn.Module):
+    def __init__(self, shape: OwnShape, classes: int) -> None:
+        super().__init__()
+        self.encoder = OwnEncoder(shape)
+        self.head = nn.Conv2d(self.encoder.channels, classes, 1)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return F.interpolate(self.head(self.encoder(frames)), frames.shape[-2:], mode="bilinear")
 
 
 class _Residual(nn.Module):

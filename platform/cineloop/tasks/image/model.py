@@ -26,6 +26,7 @@ class ImageSpec(BaseModel, frozen=True):
 class ImageModel(Model[ImageSpec]):
     task = "image"
     spec_type = ImageSpec
+    network: Classifier
 
     def __init__(self, spec: ImageSpec) -> None:
         super().__init__(spec)
@@ -38,6 +39,10 @@ class ImageModel(Model[ImageSpec]):
     @property
     def classes(self) -> tuple[str, ...]:
         return self.spec.classes
+
+    @property
+    def outputs_named(self) -> tuple[str, ...]:
+        return self.classes
 
     def card(self) -> tuple[str, list[str]]:
         does = f"It gives the {self.kind} of a still, or of a clip's first frame: {', '.join(self.classes)}."

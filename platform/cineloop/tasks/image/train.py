@@ -18,7 +18,7 @@ from cineloop.tasks.image.settings import FixMatchSettings, ImageSettings
 from cineloop.tasks.seen import record_seen
 from cineloop.tasks.selection import Selection, first_studies
 from cineloop.tasks.settings import planned
-from cineloop.tasks.start import Start, inherit, load_start, plan_start
+from cineloop.tasks.start import Start, inherit, load_start, plan_start, with_own_method
 from cineloop.tasks.stills import AUGMENTATIONS, check_batch, load_labelled, with_pseudo_labels
 from cineloop.tasks.trainer import Trainer
 
@@ -56,7 +56,7 @@ def train(settings: ImageSettings, selection: Selection, trainer: Trainer, stage
     classes = label.classes_of(_values(label, _labelled(settings, selection, Split.TRAIN)))
     spec = ImageSpec(label=label, classes=classes, network=start.shape)
     model = ImageModel(spec)
-    work = partial(build, settings, selection, spec, start)
+    work = with_own_method(partial(build, settings, selection, spec, start), settings)
     model.network.load_state_dict(trainer.fit(work, settings.schedule(), stage))
     record_seen(
         model,
@@ -74,7 +74,7 @@ def build(settings: ImageSettings, selection: Selection, spec: ImageSpec, start:
     labels, name = _values(spec.label, pl.concat([train, validation])), spec.label.name
     check_batch(planned(settings.batch_size), "--batch-size", worker)
     supervised = Supervised(
-        start.given_to(Classifier(spec.network, len(spec.classes))),
+        start.given_to(Classifier(spec.network, len(spec.classes)), spec.classes),
         worker,
         train=load_labelled(selection.dataset, train, name, labels, worker),
         validation=load_labelled(selection.dataset, validation[worker.shard(len(validation))], name, labels, worker),
