@@ -16,7 +16,7 @@ from cineloop.errors import InputError
 from cineloop.sources.problems import some
 from cineloop.sources.spelling import from_text, is_blank, plain
 
-KEPT = "kept."
+KEPT, OWN = "kept.", "own."  # before the names of a lab's own columns, where "unknown" may be a value
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 MAX_BYTES = 256 * 2**20
 MAX_TITLE_ROWS = 30
@@ -82,8 +82,8 @@ def _under(path: Path, header: Line, lines: Lines, first_row: int, places: Mappi
 def _tidy(cells: pl.Series) -> pl.Series:
     cells = cells.str.strip_chars().str.strip_chars_end("\0 ")  # databases pad with either
     odd = cells.filter(cells.str.contains(r"^([^0-9]*$|['#])")).unique()
-    is_kept = cells.name.startswith(KEPT)
-    return cells.replace({c: None if not c or (not is_kept and is_blank(c)) else from_text(c) for c in odd})
+    is_own = cells.name.startswith((KEPT, OWN))
+    return cells.replace({c: None if not c or (not is_own and is_blank(c)) else from_text(c) for c in odd})
 
 
 def _tables(path: Path) -> Iterator[Lines]:

@@ -20,7 +20,7 @@ SCALES = (
     "none|no trace|trivial small medium|moderate large",
     "hyperdynamic normal|preserved mildlyreduced moderatelyreduced reduced severelyreduced",
     "normal mildlydilated moderatelydilated severelydilated",
-    "no|n|false|absent|negative|neg|normal|control yes|y|true|present|positive|pos|abnormal|case",
+    "-|no|n|false|absent|negative|neg|normal|control +|yes|y|true|present|positive|pos|abnormal|case",
 )
 NUMERALS = {"none": 0, "normal": 0, "i": 1, "ii": 2, "iii": 3, "iv": 4, "v": 5} | {str(n): n for n in range(11)}
 RANKS = [{word: rank for rank, words in enumerate(scale.split()) for word in words.split("|")} for scale in SCALES]

@@ -42,8 +42,10 @@ def _date(year: str, month: str | int, day: str) -> date | None:
     return None
 
 
-def read_dates(texts: Iterable[str]) -> dict[str, set[date]]:
-    """What each cell may mean: no date, one, or two where the column does not settle the order."""
+def read_dates(texts: Iterable[str], header: str = "") -> dict[str, set[date]]:
+    """What each cell may mean: no date, one, or two if neither the column nor its header settles the order."""
     both = {text: readings(text) for text in texts}
     orders = {pair.index(None) ^ 1 for pair in both.values() if pair.count(None) == 1}
+    if not orders and (form := re.search(r"\b(?:d+\W(m+)|m+\Wd+)\Wy+\b", header.casefold())):
+        orders = {0 if form[1] else 1}
     return {text: {day for order in orders or (0, 1) if (day := pair[order])} for text, pair in both.items()}

@@ -35,7 +35,7 @@ COLUMNS = {
 # These headers fit any finding, so the words around them, or else the cells, must fit ours.
 GENERIC = ("diagnosis", "diagnosislabel", "severity", "grade")
 SUBJECTS = {
-    "diagnosis": r"\b(aortic (valve )?stenosis|av stenosis|as)\b",
+    "diagnosis": r"\b(aortic (valve )?stenosis|av stenosis|as(?! (per|in|on|reported)\b))\b",
     "grade": r"\b((right to left )?shunt|pfo|rls|bubbles?( study)?|patent foramen ovale)\b",
 }
 OTHER_FINDINGS = r"mitral|tricuspid|pulmon|regurg|diastolic|amyloid|hypertroph|effusion|\b(mr|tr|ar|ms|lvh|hcm)\b"
@@ -43,7 +43,7 @@ NEUTRAL = (
     "required optional mandatory label labels final overall scale score level levels class classes category of to or "
     "and e g eg i the a an from by per in on is if for with see list choose select pick one any known blank leave "
     "report reported echo tte study consensus reader expert cardiologist visual truth ground reference indicates means "
-    "yes y n percent pct years ml cm mm mmhg m s ms kg"
+    "as yes y n percent pct years ml cm mm mmhg m s ms kg"
 )
 NEUTRAL_WORDS = set(NEUTRAL.split()).union(
     *(words for label in (DIAGNOSIS, GRADE) for words in (label.classes, *label.spellings.values()))
@@ -100,7 +100,7 @@ def meaning(header: str, names: Names = COLUMNS) -> tuple[str, int] | None:
 
 def is_generic(header: str) -> bool:
     """Whether it leaves open which finding it is of."""
-    return split_remark(header)[0] in GENERIC and not re.search("|".join(SUBJECTS.values()), words_of(header))
+    return split_remark(header)[0] in GENERIC and meaning(header) not in [(column, 0) for column in SUBJECTS]
 
 
 def places_of(line: Line, names: Names) -> dict[str, int]:

@@ -2,18 +2,18 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cineloop.errors import InputError
-from cineloop.labels import DIAGNOSIS, GRADE, MANEUVER, READY_MADE, Label, find_label, letters
+from cineloop.labels import DIAGNOSIS, GRADE, MANEUVER, READY_MADE, VIEW, Label, find_label, letters
 from cineloop.schemas import tables
 from cineloop.sources.classes import MAX_CLASS_LENGTH, MAX_CLASSES, obvious_order, read_classes
 from cineloop.sources.dates import readings
 from cineloop.sources.headers import COLUMNS, meaning, never_a_label, words_of
 from cineloop.sources.label_spec import Spec
 from cineloop.sources.numbers import read_numbers
-from cineloop.sources.spelling import EXPORTED_FROM, class_key, class_reader
+from cineloop.sources.spelling import EXPORTED_FROM, class_key, class_reader, is_blank
 
 Counts = Mapping[str, int]
 
@@ -27,6 +27,7 @@ RESERVED = {
 } - {label.name for label in READY_MADE}
 RESERVED_FORMS = r"(source|given|mask|p)_.*"
 MAX_NAME_LENGTH = 64
+RENAME = "Rename the column, or name the label in --label-spec:\n  another_name: {column: ITS HEADER}"
 OF_A_PATIENT = r"\b(sex|gender|genotype|ethnicity|race)$"
 LOOKS = {
     "ids": r"\D{0,8}\d{5,}[\w.-]*|[A-Za-z]{1,8}[-_ ]?0\d{2,}|0\d{3,}|\d+(\.\d+){3,}|\S+@\S+\.\w+|[0-9a-fA-F-]{16,}",
@@ -74,10 +75,15 @@ def read_column(wanted: Wanted, header: str, counts: Counts, sheet: str) -> Colu
     """`counts` has each cell's text and how often it occurs."""
     spec, label = wanted.spec or Spec(), wanted.known
     where = f"{sheet}, column {header!r}"
+    counts = _filled(counts, spec, label)
     if ready := _ready_made(wanted, header, counts):
+        is_doubtful = label and label.classes == ready.classes and wanted.required and ready in (DIAGNOSIS, GRADE)
+        if is_doubtful and not _ready_made(replace(wanted, known=None), header, counts):
+            raise InputError(f"{where} is another finding than the dataset's {ready.name}. {RENAME}")
         # Today's spellings, under any that the dataset was given.
-        spellings = ready.spellings if not label or set(label.classes) >= set(ready.classes) else {}
         label = label or ready
+        spellings = ready.spellings if label.classes == ready.classes or (ready is VIEW and not label.closed) else {}
+        spellings = {name: words for name, words in spellings.items() if name in label.classes or not label.closed}
         label = label.model_copy(update={"spellings": _joined(spellings, label.spellings)})
     if label:
         column = _read(_with_spec(label, spec, where), counts)
@@ -118,6 +124,13 @@ def is_another_finding(label: Label, counts: Counts) -> bool:
     return sum(foreign.values()) > findings or telling >= max(2, 0.03 * sum(counts.values()))
 
 
+def _filled(counts: Counts, spec: Spec, known: Label | None) -> Counts:
+    """Without the words for an empty cell, unless the lab has such a class, or a minus stands beside a plus."""
+    said = [*spec.order, *spec.classes, *(word for name, words in spec.spellings.items() for word in (name, *words))]
+    classes = {*map(class_key, (*said, *(known.classes if known else ()))), *["-"] * ("+" in counts)}
+    return {text: n for text, n in counts.items() if not is_blank(text) or class_key(text) in classes}
+
+
 def _ready_made(wanted: Wanted, header: str, counts: Counts) -> Label | None:
     """A lab may name a `diagnosis` of its own, and that is not aortic stenosis."""
     ready = next((label for label in READY_MADE if label.name == wanted.name), None)
@@ -145,10 +158,7 @@ def _name(text: str, where: str) -> str:
         cause = (
             "cineloop has a column of that name" if 0 < len(name) <= MAX_NAME_LENGTH else "a name has 1 to 64 letters"
         )
-        raise InputError(
-            f"{where} cannot be the label {name!r}: {cause}. Rename the column, or name the label in --label-spec:\n"
-            "  another_name: {column: ITS HEADER}"
-        )
+        raise InputError(f"{where} cannot be the label {name!r}: {cause}. {RENAME}")
     return name
 
 
@@ -250,6 +260,10 @@ def _refuse_private(where: str, counts: Counts, spec: Spec, at_least: int = 1) -
     what = next((what for what, count in shares.items() if 2 * count > total), None)
     if is_number and different >= max(20, total) and sorted(numbers.values()) == list(range(1, different + 1)):
         what = "row numbers"
+    if different > max(3, 0.7 * total) and all(
+        re.fullmatch(r"\w+( \w[\w.'-]*){1,2}", t) and t.istitle() for t in counts
+    ):
+        what = what or "names"
     if not is_number and (different > MAX_CLASSES or different > max(7, 0.7 * total)):
         what = what or f"ids, names or free text ({different:,} different values in {total:,} cells)"
     if what:

@@ -123,7 +123,7 @@ def _with_patient_of_study(scans: pl.DataFrame) -> pl.DataFrame:
 def _claims(source: Source, sheet: Sheet, scans: pl.DataFrame, alias: Alias) -> tuple[pl.DataFrame, list[Problem]]:
     """Each row beside each file that it speaks of, with `_by` and `_doubt` as `Matcher.links` gives them.
 
-    A row whose study is not in the source still speaks for its patient. Its `_by` is null.
+    A row also stands beside its patient's other files, for what holds for a whole patient. There `_by` is null.
     """
     rows, problems = with_aliases(sheet, alias), _spelled_two_ways(sheet)
     links = source.links.with_columns(_by=pl.lit("file"), _doubt=pl.lit(None, pl.String))
@@ -134,11 +134,10 @@ def _claims(source: Source, sheet: Sheet, scans: pl.DataFrame, alias: Alias) -> 
         problems += matcher.problems
         if links.is_empty() and scans["opened"].any():
             raise InputError("\n".join([_matches_nothing(sheet), *(it.message for it in matcher.problems if it.rows)]))
-        others = matcher.of_patient.join(matcher.rows, on="row", how="semi").join(links, on="row", how="anti")
-        others = others.join(scans, on="file").filter(pl.col("patient_tag").n_unique().over("row") == 1)
+        others = matcher.others(links)
     unclear = [row for it in (*source.problems, *problems) if it.kind == "ambiguous row" for row in it.rows]
     problems += unmatched(sheet.name, rows.filter(~pl.col("row").is_in(unclear)), scans.filter("opened"), links)
-    claims = pl.concat([links, others.select(list(LINKS))], how="diagonal").join(rows, on="row")
+    claims = pl.concat([links, others], how="diagonal").join(rows, on="row")
     return claims.join(scans.select("file", "image"), on="file").sort("row", "file"), problems
 
 
@@ -177,6 +176,9 @@ def _with_exclusions(scans: pl.DataFrame, claims: pl.DataFrame) -> tuple[pl.Data
 def _with_ids(sheet: Sheet, scans: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFrame:
     """The scans with the sheet's patients and studies, and with `_patient` and `_study`."""
     by, is_sure = pl.col("_by"), pl.col("_doubt").is_null()
+    # A patient's unlabelled studies are still theirs, or a test patient would be in the unlabelled pool.
+    theirs, _ = agree(claims.filter(by.is_null() | ~is_sure), "patient", "image", sheet.name)
+    scans = scans.update(theirs.join(scans.filter(pl.col("patient").is_null()), on="image", how="semi"), on="image")
     claims = claims.drop_nulls("_by").filter(is_sure | (by == "patient"))
     claims = claims.join(scans.select("file", "id_tag", "patient_tag", "study_tag"), on="file", maintain_order="left")
     claims = claims.with_columns(

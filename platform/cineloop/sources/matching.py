@@ -97,7 +97,8 @@ def with_aliases(sheet: Sheet, alias: Alias) -> pl.DataFrame:
     """
     absent = [kind for kind in ("patient", "study", "accession", "date") if kind not in sheet.rows.columns]
     rows = sheet.rows.drop("file", "mask", strict=False).with_columns(pl.lit(None, pl.String).alias(n) for n in absent)
-    days = {text: sorted(map(str, found)) for text, found in read_dates(rows["date"].drop_nulls().unique()).items()}
+    header = next((header for header, column in sheet.read_as.items() if column == "date"), "")
+    days = {text: sorted(map(str, it)) for text, it in read_dates(rows["date"].drop_nulls().unique(), header).items()}
     days_of = pl.DataFrame(list(days.items()), {"date": pl.String, "_days": pl.List(pl.String)}, orient="row")
     rows = rows.join(days_of, on="date", how="left", maintain_order="left").with_columns(
         *(aliased(rows[kind], kind, alias) for kind in ("patient", "study", "accession")),
@@ -155,6 +156,14 @@ class Matcher:
             .then(pl.lit("several studies have that accession number. Add the patient and the date"))
         )
         return pairs.select(*LINKS, "_by", _doubt=doubt)
+
+    def others(self, links: pl.DataFrame) -> pl.DataFrame:
+        """Each row with its patient's other files, unless the links show that the sheet numbers patients its own way."""
+        named = links.join(self.rows.drop_nulls("patient"), on="row", how="semi")
+        agreeing = named.join(self.of_patient, on=list(LINKS), how="semi")
+        pairs = self.of_patient.join(self.rows, on="row", how="semi").join(self.scans, on="file")
+        pairs = pairs.filter(pl.col("patient_tag").n_unique().over("row") == 1, 2 * len(agreeing) > len(named))
+        return pairs.join(links, on=list(LINKS), how="anti").select(list(LINKS))
 
     def _joined(self, links: pl.DataFrame) -> pl.DataFrame:
         """With each row's ids, and each file's. Where both have one, the file's ends in _right."""

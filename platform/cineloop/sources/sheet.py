@@ -12,14 +12,14 @@ import polars as pl
 from cineloop.errors import InputError, likely_meant
 from cineloop.labels import DIAGNOSIS, GRADE, READY_MADE, Label, letters
 from cineloop.sources import headers
-from cineloop.sources.cells import KEPT, Cells, Line, read_cells
+from cineloop.sources.cells import KEPT, OWN, Cells, Line, read_cells
 from cineloop.sources.headers import COLUMNS, IDS, KEYS, Names
 from cineloop.sources.label_columns import Column, Wanted, is_another_finding, read_column, wanted_labels
 from cineloop.sources.label_spec import read_spec
 from cineloop.sources.problems import Problem, rows_in_words
 from cineloop.sources.spelling import EXPORTED_FROM, SPLIT, class_reader, plain
 
-OWN, UNSURE = "own.", "unsure."
+UNSURE = "unsure."
 SUBJECTS = {DIAGNOSIS.name: "aortic stenosis", GRADE.name: "shunt"}
 
 
@@ -65,6 +65,8 @@ def read_sheet(
         raise InputError(f"{identifying[0]!r} would identify patients in the dataset. Drop it from --keep-columns.")
     specs = read_spec(Path(request.spec).expanduser()) if request.spec else {}
     wanted = {it.name: it for it in wanted_labels(request.columns, specs, request.known)}
+    for name in wanted.keys() & {*IDS, "split", "mask"}:
+        raise InputError(f"A sheet's {name} is never stored as a label. Leave it out of the labels.")
     needs = (
         f"two of: {', '.join(names)}. One of them must be {' or '.join(key for key in KEYS if key in names)}. "
         "Rename those columns, or name labels of your own with --label-columns."

@@ -198,7 +198,7 @@ def test_echonet_gives_its_splits_and_first_frames(tmp_path):
             for t in range(3):
                 video.mux(stream.encode(av.VideoFrame.from_ndarray(still([seed, t]), "gray")))
     rows = [
-        {"FileName": name, "EF": 55, "Split": split}
+        {"FileName": name, "EF": 55.5, "Split": split}
         for name, split in (("0X1A", "VAL"), ("0X2B.avi", "TEST"), ("0X3C", "TEST"))
     ]
     write_sheet(tmp_path / "source" / "FileList.csv", rows)
