@@ -131,9 +131,6 @@ class View(StrEnum):
         return (View.A2C, View.A4C, View.OTHER) if self is View.NOT_PARASTERNAL else (self,)
 
 
-AORTIC_VALVE_VIEWS = (View.PLAX, View.PSAX)
-
-
 class Severity(StrEnum):
     """Aortic stenosis, in TMED-2's three levels."""
 

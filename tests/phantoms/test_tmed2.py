@@ -5,7 +5,6 @@ import polars as pl
 import pytest
 from PIL import Image
 
-from cineloop.labels import AORTIC_VALVE_VIEWS
 from cineloop.phantoms.stills import PLANES, draw_still
 from cineloop.phantoms.tmed2 import draw_patient, write_tmed2
 
@@ -50,7 +49,7 @@ def test_the_super_class_gives_the_diagnosis_away_as_in_tmed2(root):
 @pytest.mark.parametrize("plane", PLANES)
 def test_the_grade_shows_only_in_the_aortic_valve_views(plane):
     healthy, calcified = (draw_still(plane, c, np.random.default_rng(1), np.random.default_rng(2)) for c in (0, 1))
-    assert np.array_equal(healthy, calcified) == (plane.view not in AORTIC_VALVE_VIEWS)
+    assert np.array_equal(healthy, calcified) == (plane.view not in ("PLAX", "PSAX"))
 
 
 def test_a_seed_repeats_itself_and_shares_nothing_with_another():

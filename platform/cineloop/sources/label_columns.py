@@ -224,7 +224,7 @@ def _are_numbers(counts: Counts) -> bool:
 
 def _with_obvious_order(column: Column, spec: Spec, where: str) -> Column:
     """Two classes stay plain ones, so that they are scored by sensitivity and specificity, with the finding last."""
-    label, values, faults, _ = column
+    label, values, faults = column.label, {text: str(name) for text, name in column.values.items()}, column.faults
     whole = [name for name in label.classes if name.isdecimal()]
     strays = {
         text: "is not one grade" for text, name in values.items() if re.fullmatch(r"[<>≤≥~].*|\d+ ?[-–/] ?\d+", name)

@@ -131,8 +131,8 @@ class Matcher:
         """`row`, `file`, `_by` (the column that matched) and `_doubt`: why the row's study is not known, if so."""
         found = pl.DataFrame(schema=LINKS | {"_by": pl.String})
         steps = {"study": self._by_study, "accession": self._by_accession, "date": self._by_date}
-        for by, step in (steps | {"patient": self._by_patient}).items():
-            found = pl.concat([found, step(self.rows.join(found, on="row", how="anti")).with_columns(_by=pl.lit(by))])
+        for name, step in (steps | {"patient": self._by_patient}).items():
+            found = pl.concat([found, step(self.rows.join(found, on="row", how="anti")).with_columns(_by=pl.lit(name))])
         if self._patient_by_folder and found["_by"].is_in(["date", "patient"]).any():
             self._note_folders("patient")
 
@@ -158,7 +158,7 @@ class Matcher:
         return pairs.select(*LINKS, "_by", _doubt=doubt)
 
     def others(self, links: pl.DataFrame) -> pl.DataFrame:
-        """Each row with its patient's other files, unless the links show that the sheet numbers patients its own way."""
+        """Each row with its patient's other files, unless the links show that the sheet has its own ids."""
         named = links.join(self.rows.drop_nulls("patient"), on="row", how="semi")
         agreeing = named.join(self.of_patient, on=list(LINKS), how="semi")
         pairs = self.of_patient.join(self.rows, on="row", how="semi").join(self.scans, on="file")
