@@ -87,6 +87,29 @@ def test_bad_input_is_a_message_and_status_2(run, places, words, message):
     assert message in error
 
 
+@pytest.mark.parametrize(
+    ("words", "shown"),
+    [
+        ("--name diagnosis fixmatch", False),
+        ("--name=fixmatch --json diagnosis", True),
+        ("--data supervised --steps 3 diagnosis", True),
+        ("--name diagnosis", False),
+    ],
+)
+def test_only_the_recipe_itself_decides_which_flags_there_are(run, words, shown):
+    assert ("--pooling" in run("train", *words.split(), "--help")[1]) == shown
+
+
+def test_verbose_adds_details_and_the_traceback(run, places, monkeypatch, caplog):
+    monkeypatch.setenv("CINELOOP_VERBOSE", "")  # both are put back afterwards
+    caplog.set_level("INFO", "cineloop")
+    assert "Traceback" not in run("inspect", places["NEW"])[2]
+    assert "Writing" not in run("inspect", places["DATA"])[2]
+    status, out, error = run("inspect", places["DATA"], "--verbose", "--json")
+    assert (status, json.loads(out)["patients"], "cineloop.dataset.storage: Writing" in error) == (0, 11, True)
+    assert "Traceback" in run("inspect", places["NEW"], "--verbose")[2]
+
+
 def test_help_is_a_command_too(run):
     assert run("help") == run("--help")
     assert "--by NAME [NAME ...]" in run("help", "evaluate")[1]

@@ -1,13 +1,14 @@
 """From heart ultrasound files and a few labels to a trained, honestly scored, registered model.
 
-Each command of the `cineloop` program is a function here, with the same name and arguments. `open_dataset` and
-`load_model` are for notebooks.
+Each command of the `cineloop` program is a function here, with the same name and arguments. `open_dataset`,
+`load_model` and `TorchDataset` are for notebooks.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cineloop.dataset.for_torch import TorchDataset as TorchDataset
     from cineloop.dataset.reader import open_dataset as open_dataset
     from cineloop.tasks.loading import load_model as load_model
     from cineloop.workflows.demo import demo as demo
@@ -50,7 +51,7 @@ COMMANDS = {
     "package": "Write a model as one self-contained folder",
     "register": "Bring a packaged model into this registry",
 }
-_FOR_NOTEBOOKS = {"open_dataset": "dataset.reader", "load_model": "tasks.loading"}
+_FOR_NOTEBOOKS = {"open_dataset": "dataset.reader", "load_model": "tasks.loading", "TorchDataset": "dataset.for_torch"}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 
 WRONG_PATH = {errno.ENOENT, errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG}
+MISSING, FORBIDDEN = "it is missing", "access is denied"
 
 
 class CineloopError(Exception):

@@ -4,7 +4,6 @@ import codecs
 import errno
 import os
 import resource
-import sqlite3
 from pathlib import Path
 
 import polars as pl
@@ -40,7 +39,7 @@ def test_every_file_and_its_folder_reach_the_disk_before_the_manifest(cineloop_h
     folder = Path(build_dataset(tmp_path, 3, masks=True).location)
     manifest, key = folder / "manifests/000001.json", cineloop_home / "id.key"
     before = synced[: synced.index(manifest.stat().st_ino)]
-    for path in [key, cineloop_home, folder, tmp_path, *folder.glob("[!m]*/*"), *folder.glob("masks/*")]:
+    for path in [key, cineloop_home, folder, tmp_path, *folder.glob("*/*.parquet")]:
         assert path.stat().st_ino in before, path
         assert path.is_dir() or path.parent.stat().st_ino in before[before.index(path.stat().st_ino) :], path
     assert manifest.parent.stat().st_ino in synced[len(before) :]
@@ -74,16 +73,17 @@ def test_a_full_disk_is_called_that(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_full_disk_under_mlflow_is_not_blamed_on_its_address():
+    from sqlalchemy import event
+
     from cineloop.tracking.run import Run
     from cineloop.tracking.store import tracking
 
     def no_more_pages(connection, *_):
-        assert isinstance(connection, sqlite3.Connection)
         connection.execute("PRAGMA max_page_count = 1")
 
     with tracking() as client:
         engine = client._tracking_client.store.engine
-    pytest.importorskip("sqlalchemy").event.listen(engine, "checkout", no_more_pages)
+    event.listen(engine, "checkout", no_more_pages)
     with pytest.raises(CineloopError, match="is full") as raised:
         Run.start("large", {f"setting {number}": "x" * 5000 for number in range(50)}, {})
     assert "MLFLOW_TRACKING_URI" not in str(raised.value)
@@ -96,6 +96,7 @@ def test_a_byte_order_mark_is_written_only_for_a_cell_that_needs_it(tmp_path):
     made = cineloop.ingest(tmp_path / "source", tmp_path / "dataset")
     assert made.ledger.read_bytes().startswith(codecs.BOM_UTF8 + b"file,")
     assert "Zoë.png" in pl.read_csv(made.ledger)["file"]
+    assert ledger.files_and_ids(made.dataset)["file"].to_list() == ["Zoë.png"]
     assert ledger.latest_skipped(made.dataset) == made.skipped != {}
 
 

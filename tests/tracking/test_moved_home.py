@@ -1,8 +1,6 @@
-"""A home that cineloop 0.1 made at /srv/lab/home, with a phantom dataset inside it. It is never made again."""
+"""A home that is moved, copied or restored, and a package that comes from another."""
 
 import shutil
-import tarfile
-from pathlib import Path
 
 import pytest
 
@@ -12,16 +10,10 @@ from cineloop.errors import InputError
 from cineloop.home import moved_with_home
 from cineloop.tasks.model import CARD
 from cineloop.tracking.store import tracking
+from tests.stored_home import stored_home
 from tests.untrained import registered, untrained
 
 pytestmark = pytest.mark.slow
-
-
-def stored_home(folder, monkeypatch):
-    with tarfile.open(Path(__file__).parents[1] / "stored" / "1-home.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    monkeypatch.setenv("CINELOOP_HOME", str(folder / "home"))
-    return folder / "home"
 
 
 def contents(folder):

@@ -19,6 +19,7 @@ from cineloop.sources.skipped import Reason
 from cineloop.sources.spelling import FORMULA_STARTS, as_text
 
 DUPLICATE, EXCLUDED, FORGOTTEN = "duplicate", "excluded by the sheet", "forgotten"
+PROBLEMS, PLACE = ".problems.csv", ".dataset"  # the second says where the dataset lay, for `forget`
 LEDGERS_VARIABLE = "CINELOOP_LEDGERS"
 
 
@@ -48,25 +49,31 @@ def _files(kind: str, location: str, pattern: str) -> list[Path]:
 
 
 def outcomes(source: Source, jobs: pl.DataFrame, set_aside: pl.DataFrame) -> pl.DataFrame:
-    """One row a source file: `file`, `outcome`, `reason`, `id` and `detail`. A mask has its image's id."""
+    """One row a source file: `file`, `outcome`, `reason`, `id`, `detail` and `patient`. A mask has its image's id."""
+    jobs = jobs.with_columns(patient=pl.coalesce("^patient$", pl.lit(None, pl.String)))
     causes = set_aside.select("stamp", cause="reason", detail="detail").unique("stamp")
-    scans = jobs.select("file", "stamp", "reason", id="image").join(causes, on="stamp", how="left")
+    scans = jobs.select("file", "stamp", "reason", id="image", patient="patient").join(causes, on="stamp", how="left")
     masks = (
         jobs.drop_nulls("mask")
         .select(
             file="mask",
             stamp="mask_stamp",
-            reason=pl.when(pl.col("reason").is_not_null() | pl.col("image").is_null())
+            reason=pl.when(pl.col("reason") == FORGOTTEN)
+            .then("reason")
+            .when(pl.col("reason").is_not_null() | pl.col("image").is_null())
             .then(pl.lit("mask of a skipped file"))
             .when(pl.col("mask_part").is_null())
             .then(pl.lit(Reason.BAD_MASK.value)),
             id="image",
+            patient="patient",
         )
         .join(causes, on="stamp", how="left")
         .sort(pl.col("reason").is_not_null())
         .unique("file", keep="first")
     )
-    decoded = pl.concat([scans, masks]).select("file", "id", "detail", late=pl.coalesce("reason", "cause"), seen=True)
+    decoded = pl.concat([scans, masks]).select(
+        "file", "id", "detail", "patient", late=pl.coalesce("reason", "cause"), seen=True
+    )
     reason = pl.when("seen").then("late").otherwise(pl.col("reason").replace(MASK, "mask of a skipped file"))
     return (
         source.entries.select("file", "reason")
@@ -78,6 +85,7 @@ def outcomes(source: Source, jobs: pl.DataFrame, set_aside: pl.DataFrame) -> pl.
             reason="reason",
             id=pl.when(pl.col("reason").is_null() | (pl.col("reason") == DUPLICATE)).then("id"),
             detail="detail",
+            patient="patient",
         )
     )
 
@@ -85,13 +93,32 @@ def outcomes(source: Source, jobs: pl.DataFrame, set_aside: pl.DataFrame) -> pl.
 def write_ledger(location: str, rows: pl.DataFrame) -> Path:
     """A new file each time: an earlier ledger may be the only link to another source's files."""
     path = _folder("ledgers", location) / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}.csv"
+    if (forgotten := rows["reason"].eq_missing(FORGOTTEN)).any():
+        rows = rows.filter(~with_neighbours(rows, forgotten))
     runs_as_formula = pl.col("file").str.head(1).is_in(FORMULA_STARTS)
     content = csv_bytes(rows.with_columns(file=pl.when(runs_as_formula).then("./" + pl.col("file")).otherwise("file")))
     write_file(path, content)
+    write_file(path.parent / PLACE, os.fsencode(location))
     if copies := ledger_copies():
         copies.make()
         copies.write(f"{path.parent.name}/{path.name}", content)
     return path
+
+
+def is_nobodys(rows: pl.DataFrame) -> pl.Expr:
+    return pl.all_horizontal(pl.col(name).is_null() for name in ("id", "patient") if name in rows.columns)
+
+
+def with_neighbours(rows: pl.DataFrame, theirs: pl.Series) -> pl.Series:
+    """These lines, and those of nobody's files in a folder that holds no other patient's. Its name may be theirs."""
+    lines = rows.select("file", theirs=theirs, nobodys=is_nobodys(rows))
+    parts = pl.col("file").str.strip_prefix("./").str.split("/")
+    found = theirs
+    for depth in range(1, lines.filter(theirs).select(parts.list.len().max()).item() or 0):
+        folder = pl.when(parts.list.len() > depth).then(parts.list.head(depth).list.join("/"))
+        alone = pl.col("theirs").any() & (pl.col("theirs") | pl.col("nobodys")).all()
+        found |= lines.select(alone.over(folder) & folder.is_not_null()).to_series()
+    return found
 
 
 def count_skipped(rows: pl.DataFrame) -> dict[str, int]:
@@ -99,12 +126,25 @@ def count_skipped(rows: pl.DataFrame) -> dict[str, int]:
     return dict(rows["reason"].drop_nulls().value_counts().sort("count", "reason", descending=[True, False]).rows())
 
 
+def _ledgers(location: str) -> list[Path]:
+    """The oldest first."""
+    paths = [path for path in _files("ledgers", location, "*.csv") if not path.name.endswith(PROBLEMS)]
+    return sorted(paths, key=lambda path: path.stat().st_mtime_ns)
+
+
+def _read(ledger: Path, *columns: str) -> pl.DataFrame:
+    return pl.read_csv(ledger.read_bytes(), columns=list(columns), infer_schema=False)
+
+
 def latest_skipped(location: str) -> dict[str, int]:
-    ledgers = [path for path in _files("ledgers", location, "*.csv") if ".problems" not in path.name]
-    if not ledgers:
-        return {}
-    latest = max(ledgers, key=lambda path: path.stat().st_mtime_ns)
-    return count_skipped(pl.read_csv(latest.read_bytes(), columns=["reason"], infer_schema=False))
+    return count_skipped(_read(ledgers[-1], "reason")) if (ledgers := _ledgers(location)) else {}
+
+
+def files_and_ids(location: str) -> pl.DataFrame:
+    """`file` and `id` of all that ingests with this CINELOOP_HOME kept. A file has the id that it had last."""
+    empty = pl.DataFrame(schema={"file": pl.String, "id": pl.String})
+    rows = pl.concat([empty, *(_read(path, "file", "id") for path in _ledgers(location))]).drop_nulls()
+    return rows.with_columns(pl.col("file").str.strip_prefix("./")).unique("file", keep="last", maintain_order=True)
 
 
 def write_problems(ledger: Path, problems: list[Problem]) -> Path:
@@ -115,7 +155,7 @@ def write_problems(ledger: Path, problems: list[Problem]) -> Path:
         for row, file in [*((row, None) for row in problem.rows), *((None, file) for file in problem.files)]
         or [(None, None)]
     ]
-    path = ledger.with_suffix(".problems.csv")
+    path = ledger.with_suffix(PROBLEMS)
     schema = {"kind": pl.String, "row": pl.Int64, "file": pl.String, "message": pl.String}
     return write_file(path, csv_bytes(pl.DataFrame(lines, schema, orient="row")))
 

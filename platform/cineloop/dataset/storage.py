@@ -1,6 +1,7 @@
 """A location, local or on S3. This is the one place that builds a file system."""
 
 import errno
+import fcntl
 import logging
 import os
 import shutil
@@ -17,6 +18,8 @@ from typing import IO, Any
 import fsspec
 
 from cineloop.errors import (
+    FORBIDDEN,
+    MISSING,
     WRONG_PATH,
     CineloopError,
     InputError,
@@ -120,9 +123,12 @@ def _draft(path: Path, publish: Callable[[Path, Path], None], mode: int = 0o666)
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             with suppress(OSError):  # a file that is replaced stays as private as it was
                 shutil.copymode(path, draft)
-            yield file
-        _fsync(draft)
-        publish(draft, path)
+            with suppress(OSError):  # this tells it from one that a kill has left
+                fcntl.flock(file, fcntl.LOCK_EX)
+            with open(file.fileno(), "wb", closefd=False) as content:  # which the caller may close
+                yield content
+            os.fsync(file.fileno())
+            publish(draft, path)
         _fsync(path.parent)
     finally:
         draft.unlink(missing_ok=True)
@@ -282,6 +288,19 @@ class Store:
                 _fsync(Path(self.path(name)).parent)
         return True
 
+    def erase(self, name: str) -> None:
+        """Where a file may not be deleted, it is emptied."""
+        if not self.remove(name):
+            self.write(name, b"")
+
+    def remove_abandoned_drafts(self) -> None:
+        """What killed writers left. Drafts are local: S3 keeps an unfinished upload out of sight."""
+        with self.errors():
+            for draft in Path(self.location).rglob(f"*{DRAFT}") if self.is_local else ():
+                with suppress(FileNotFoundError, IsADirectoryError, BlockingIOError), draft.open("rb+") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    draft.unlink()
+
     @contextmanager
     def _errors_of(self, name: str) -> Iterator[None]:
         with self.errors():
@@ -290,7 +309,7 @@ class Store:
             except (FileNotFoundError, PermissionError) as error:
                 if _s3_response(error).get("Error", {}).get("Code", "404") not in ONE_OBJECT:
                     raise
-                cause = "it is missing" if isinstance(error, FileNotFoundError) else "access is denied"
+                cause = MISSING if isinstance(error, FileNotFoundError) else FORBIDDEN
                 message = f"Cannot read {self.path(name)}: {cause}. Restore it, or check its permissions."
                 raise UnreadableFile(message, cause) from None
 

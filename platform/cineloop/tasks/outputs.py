@@ -24,6 +24,7 @@ class Outputs:
         pages = [name for name in store.names(PAGES, ".html") if re.fullmatch(rf"{PAGES}/\d+\.html", name)]
         found = {name: _digest(self.store.read(name)) for name in (*NAMES, *pages) if self.store.has(name)}
         recorded = set(self.store.read(RECORD).split()) if self.store.has(RECORD) else set()
+        recorded.add(_digest(b"").encode())  # what `erase` leaves where it may not delete
         if foreign := [name for name, digest in found.items() if digest.encode() not in recorded]:
             raise InputError(
                 f"{store.path(foreign[0])} is not as `cineloop predict` left it, and would be lost. Move it, or give "
@@ -36,13 +37,11 @@ class Outputs:
         earlier = self.earlier()
         new = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
         digests = [_digest(path.read_bytes()) for path in new.values()]
-        self.store.write(RECORD, "\n".join([*earlier.values(), *digests, _digest(b"")]).encode())
+        self.store.write(RECORD, "\n".join([*earlier.values(), *digests]).encode())
         for name, path in new.items():
             self.store.write(name, path.read_bytes())
         for name in earlier.keys() - new.keys():
-            if not self.store.remove(name):  # a key that may not delete must not leave an earlier run's answers
-                self.store.write(name, b"")
-                digests.append(_digest(b""))
+            self.store.erase(name)
         self.store.write(RECORD, "\n".join(digests).encode())
 
 

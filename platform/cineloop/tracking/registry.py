@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from cineloop.analysis.intervals import Estimate
 from cineloop.errors import InputError, without_secrets
 from cineloop.tracking.run import log_folder
-from cineloop.tracking.store import ALREADY_THERE, INVALID, NOT_FOUND, passing_over, tracking, tracking_uri
+from cineloop.tracking.store import ALREADY_THERE, INVALID, NOT_FOUND, every_page, passing_over, tracking, tracking_uri
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -124,12 +124,12 @@ def pin(uri: str) -> Version:
 
 def names() -> list[str]:
     with tracking() as client:
-        return sorted({each.name for each in _every_page(client.search_model_versions) if _is_ours(each)})
+        return sorted({each.name for each in every_page(client.search_model_versions) if _is_ours(each)})
 
 
 def versions(name: str) -> list[Version]:
     with tracking() as client:
-        found = _every_page(client.search_model_versions, f"name = '{name}'")
+        found = every_page(client.search_model_versions, f"name = '{name}'")
         return sorted(map(Version.of, found), key=lambda each: each.version)
 
 
@@ -151,11 +151,3 @@ def download(uri: str, into: Path, files: Sequence[str] = ("",)) -> Path:
 
 def _is_ours(found: "ModelVersion") -> bool:
     return set(found.tags) >= OUR_TAGS and bool(re.fullmatch(NAME, found.name))
-
-
-def _every_page(search: Callable[..., Any], *arguments: str) -> Iterator[Any]:
-    page = search(*arguments)
-    yield from page
-    while page.token:
-        page = search(*arguments, page_token=page.token)
-        yield from page

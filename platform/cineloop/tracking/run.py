@@ -6,7 +6,7 @@ import re
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
@@ -23,6 +23,7 @@ from cineloop.tracking.store import (
     INVALID,
     NOT_FOUND,
     TrackingError,
+    every_page,
     experiment_id,
     is_server,
     passing_over,
@@ -194,3 +195,28 @@ def log_folder(client: "MlflowClient", run_id: str, folder: Path, under: str = "
         return
     for path in filter(Path.is_file, folder.rglob("*")):
         write_file(root / under / path.relative_to(folder), path.read_bytes())
+
+
+def runs_on(fingerprints: Collection[str]) -> dict[str, bool]:
+    """The runs on these versions of a dataset, deleted ones too, and whether each is over."""
+    from mlflow.entities import ViewType
+
+    with tracking() as client:
+        experiments = [each.experiment_id for each in every_page(client.search_experiments, ViewType.ALL)]
+        return {
+            run.info.run_id: run.info.status == "FINISHED" or run.info.lifecycle_stage == "deleted"
+            for each in sorted(fingerprints)
+            for run in every_page(client.search_runs, experiments, f"tags.dataset_fingerprint = '{each}'", ViewType.ALL)
+        }
+
+
+def rewrite_files(run_id: str, suffixes: tuple[str, ...], change: Callable[[str, bytes], bytes]) -> None:
+    with TemporaryDirectory() as folder, tracking() as client:
+        for name in (each.path for each in client.list_artifacts(run_id) if each.path.endswith(suffixes)):
+            path = Path(client.download_artifacts(run_id, name, folder))
+            if (changed := change(name, content := path.read_bytes())) == content:
+                path.unlink()
+            else:
+                path.write_bytes(changed)
+        if any(Path(folder).iterdir()):
+            log_folder(client, run_id, Path(folder))

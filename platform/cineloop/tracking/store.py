@@ -1,13 +1,13 @@
 """The tracking store: the user's, or an embedded one in CINELOOP_HOME."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from shutil import disk_usage
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 from filelock import FileLock
@@ -66,6 +66,14 @@ def passing_over(*codes: str) -> Iterator[None]:
     except Exception as error:
         if getattr(error, "error_code", None) not in codes:
             raise
+
+
+def every_page(search: Callable[..., Any], *arguments: object) -> Iterator[Any]:
+    page = search(*arguments)
+    yield from page
+    while page.token:
+        page = search(*arguments, page_token=page.token)
+        yield from page
 
 
 def check_store() -> None:
