@@ -129,6 +129,8 @@ def test_a_slip_in_a_labs_own_class_is_reported_and_spoils_no_order(read):
         ("seen", ["The valve is thick and opens poorly, as before"], "free text"),
         *((header, ["a", "b"], "column of that name") for header in ("status", "Reason", "height", "p_x")),
         ("ef", ["", ""], "no value"),
+        ("bnp", ["250", "1,180"], "1,180 may have a decimal mark"),
+        ("bnp", ["250", "1.180"], "1.180 may have a decimal mark"),
     ],
 )
 def test_what_is_no_label_is_refused_without_showing_a_cell(read, header, cells, message):

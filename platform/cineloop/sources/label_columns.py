@@ -12,7 +12,7 @@ from cineloop.sources.classes import MAX_CLASS_LENGTH, MAX_CLASSES, obvious_orde
 from cineloop.sources.dates import readings
 from cineloop.sources.headers import COLUMNS, meaning, never_a_label, words_of
 from cineloop.sources.label_spec import Spec
-from cineloop.sources.numbers import read_numbers
+from cineloop.sources.numbers import AMBIGUOUS, read_numbers
 from cineloop.sources.spelling import EXPORTED_FROM, class_key, class_reader, is_blank
 
 Counts = Mapping[str, int]
@@ -76,6 +76,17 @@ def read_column(wanted: Wanted, header: str, counts: Counts, sheet: str) -> Colu
     spec, label = wanted.spec or Spec(), wanted.known
     where = f"{sheet}, column {header!r}"
     counts = _filled(counts, spec, label)
+    numbers, faults = read_numbers(counts)
+    unsure = sorted(text for text, fault in faults.items() if fault == AMBIGUOUS)
+    if (
+        unsure
+        and not (spec.classes or spec.order)
+        and (label.kind == "number" if label else len(numbers) + len(unsure) > len(counts) / 2)
+    ):
+        # Left out, they would be just the large values.
+        raise InputError(
+            f"{where}: {unsure[0]} {AMBIGUOUS}. Write the numbers with no mark for thousands, and with a decimal point."
+        )
     if ready := _ready_made(wanted, header, counts):
         is_doubtful = label and label.classes == ready.classes and wanted.required and ready in (DIAGNOSIS, GRADE)
         if is_doubtful and not _ready_made(replace(wanted, known=None), header, counts):

@@ -9,6 +9,7 @@ from statistics import median
 
 NUMBER = re.compile(r"([-+]?(?:\d[\d.,' ]*|[.,]\d+)(?:e[-+]?\d{1,3})?)\s*(%|°|[a-zμ]+[23]?(?:/[a-z]+[23]?)*)?")
 GROUPED = r"[-+]?[1-9]\d{0,2}(?:MARK\d{3})+"
+AMBIGUOUS = "may have a decimal mark or a mark for thousands"
 CODES_FOR_MISSING = (999, 9999, -99, -999, -9999)
 
 
@@ -25,13 +26,16 @@ def read_numbers(counts: Mapping[str, int]) -> tuple[dict[str, float], dict[str,
     usual = max(units, key=lambda unit: (units[unit] if unit else units[unit] / 10, unit), default="")
     marks = {mark for digits, _ in parts.values() if (mark := _decimal_mark(digits))}
 
+    # Beside 250 and 870, 1.180 is no surer than 1,180.
+    has_hundreds = any(re.fullmatch(r"[-+]?\d{3}", digits) for digits, _ in parts.values())
+
     numbers, faults = {}, dict.fromkeys(counts.keys() - parts.keys(), "is not one number")
     for text, (digits, unit) in parts.items():
         mark = _decimal_mark(digits) or (None if "," in marks and len(marks) > 1 else next(iter(marks), None))
         if unit not in (None, usual, usual or "%"):
             faults[text] = "has another unit than the rest"
-        elif not mark and ("," in digits or ("." in digits and marks)):
-            faults[text] = "may have a decimal mark or a mark for thousands"
+        elif not mark and ("," in digits or ("." in digits and (marks or has_hundreds))):
+            faults[text] = AMBIGUOUS
         elif (number := _number(digits, mark or ".")) is None:
             faults[text] = "is not one number"
         else:

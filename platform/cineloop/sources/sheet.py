@@ -128,6 +128,8 @@ def _places(line: Line, names: Names, keep: Sequence[str], wanted: Sequence[Want
 
 
 def _check_columns(path: Path, cells: Cells, keep: Sequence[str], wanted: Sequence[Wanted]) -> None:
+    if cells.table.is_empty():
+        raise InputError(f"{path} has a header but no rows. Fill it in, or take it away.")
     found, written = cells.headers, [*dict.fromkeys(cells.headers.values()), *cells.others]
     missing = [(name, "keep") for name in keep if KEPT + name not in found]
     missing += [
