@@ -170,7 +170,7 @@ def test_frame_rate_is_read_and_never_invented(tags, fps, tmp_path):
 def test_ids_and_spacing(tmp_path):
     scan = open_scan(save(dataset(GREY, SequenceOfUltrasoundRegions=[region(bottom=90)]), tmp_path / "IM1"))
     assert (scan.patient_id, scan.study_id, scan.instance_id) == ("0012345", "1.2.3", "1.2.3.4")
-    assert scan.spacing_mm == pytest.approx((0.4, 0.5))
+    assert scan.spacing_mm == pytest.approx((0.4, 0.4))  # of 0.4 x 0.5, stretched
     assert "0012345" not in repr(scan)
     resized = dataset(GREY, PatientID="", SequenceOfUltrasoundRegions=[region(right=600)])
     scan = open_scan(save(resized, tmp_path / "IM2"))

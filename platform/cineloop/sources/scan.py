@@ -2,38 +2,37 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
-from itertools import islice
+from itertools import groupby
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from cineloop.sources import formats
+from cineloop.sources.cine import Cine
 from cineloop.sources.formats.picture import decode_still
-from cineloop.sources.formats.recording import Recording, from_array, to_grey
-from cineloop.sources.screen.framing import Framing, frame_screen, preview_of
+from cineloop.sources.formats.recording import Recording, from_array, is_square
+from cineloop.sources.screen.framing import Framing, frame_as_filed, frame_screen, preview_of
+from cineloop.sources.screen.recognition import Sideways
 from cineloop.sources.skipped import Reason, Skipped, decoding
 from cineloop.sources.stills import STILL_SIZE
 
 __all__ = ["Reason", "Scan", "Skipped", "open_scan", "scan_from_array"]
 
 _START_BYTES = 2**15  # holds all of a 112 x 112 PNG
-_MAX_BLANK_FRAMES = 30
 _AS_IT_COMES = Framing.whole(STILL_SIZE, STILL_SIZE)
-
-# Once it has freed a block this large, glibc keeps smaller ones for reuse. Until then it hands every frame's memory
-# back to the kernel, which must clear it again: a third of the time that a colour cine takes.
-np.empty(31 * 2**20, np.uint8)
 
 
 @dataclass(slots=True, eq=False)
 class Scan:
     """A 2D still or cine: grey uint8 (h, w) frames at their own resolution, cropped, overlays blanked, apex up.
 
-    `first_frame` is the first that shows anything. `spacing_mm` is (row, column). What the file does not say is None.
+    `first_frame` is the first that shows in full, and `first_index` its place among the frames. `spacing_mm` is
+    (row, column). What the file does not say is None.
     `former_frames` are what earlier preprocessing versions made `first_frame`, where that differs: a model knows the
     patients that it has seen by their stills.
     """
@@ -48,10 +47,12 @@ class Scan:
     issuer: str | None = field(default=None, repr=False)  # of `patient_id`
     accession: str | None = field(default=None, repr=False)
     study_date: date | None = field(default=None, repr=False)
+    first_index: int = 0
     former_frames: tuple[np.ndarray, ...] = field(default=(), repr=False)
     _source: np.ndarray | None = field(default=None, repr=False)
     _framing: Framing = field(default=_AS_IT_COMES, repr=False)
     _cine: Recording | None = field(default=None, repr=False)
+    _is_screen: bool = field(default=False, repr=False)  # not prepared already
 
     @property
     def turned(self) -> bool:
@@ -64,20 +65,19 @@ class Scan:
         source = self.first_frame if self._source is None else self._source
         return hashlib.sha256(np.ascontiguousarray(source).data).hexdigest()[:32]
 
-    def frames(self) -> Iterator[np.ndarray]:
-        """Stream every frame, all with one crop. Raises Skipped if the file breaks off."""
+    def frames(self, chosen: Iterable[int] | None = None) -> Iterator[np.ndarray]:
+        """Stream every frame, or the `chosen` ascending ones, with one crop. Raises Skipped if the file breaks off."""
         if self._cine is None:
             yield self.first_frame
             return
         with decoding():
-            count = 0
-            for grey in self._cine.greys():
-                if grey.shape != self._framing.screen_shape:
-                    raise Skipped(Reason.UNSUPPORTED, "Its frames differ in size. Export each clip by itself.")
-                count += 1
-                yield self._framing.clean(grey)
-            if count != self.frame_count:
-                raise EOFError
+            cine = Cine(self._cine)
+            cleaned = cine.cleaner(self._framing, self.first_frame if self._is_screen else None)
+            for index, repeats in groupby(range(self.frame_count) if chosen is None else chosen):
+                frame = self.first_frame if index == self.first_index else cleaned(index)
+                yield from (frame for _ in repeats)
+            if chosen is None:
+                cine.check_end()
 
     def masks(self, mask_path: str | Path) -> Iterator[np.ndarray]:
         """Stream a PNG or NIfTI mask's uint8 label values, a frame each, cropped and turned as the image is."""
@@ -111,7 +111,11 @@ def open_scan(path: str | Path) -> Scan:
     format_name = formats.format_of(start)
     with decoding():
         recording = formats.read(Path(path).absolute(), format_name)
-    return _scan_of(recording, may_be_prepared=format_name != "dicom")
+    try:
+        return _scan_of(recording, may_be_prepared=format_name != "dicom")
+    except Skipped as skipped:
+        skipped.patient_id = recording.patient_id
+        raise
 
 
 def scan_from_array(pixels: np.ndarray) -> Scan:
@@ -120,37 +124,51 @@ def scan_from_array(pixels: np.ndarray) -> Scan:
 
 
 def _scan_of(recording: Recording, may_be_prepared: bool) -> Scan:
+    cine = Cine(recording)
     with decoding():
-        screen, grey = _first_shown(recording)
+        start, source_screen, source = cine.first_shown()
     if recording.tagged_as:
-        detail = "Its region tags say so. Only 2D scans are used."
-        raise Skipped(recording.tagged_as, detail, preview_of(screen, grey))
-    framing = _AS_IT_COMES if may_be_prepared and grey.shape == (STILL_SIZE, STILL_SIZE) else frame_screen(screen, grey)
+        several = recording.tagged_as == Reason.SEVERAL_PANES
+        advice = "Export each scan by itself." if several else "Only 2D scans are used."
+        raise Skipped(recording.tagged_as, f"Its region tags say so. {advice}", preview_of(source_screen, source))
+    is_screen = not may_be_prepared or source.shape != (STILL_SIZE, STILL_SIZE)
+    index, screen, grey = cine.faded_in(start) or (start, source_screen, source)
+    framing = _framing_of(recording, screen, grey) if is_screen else _AS_IT_COMES
+    first = plain = framing.clean(grey)
+    if is_screen and recording.frame_count > 1:
+        first = cine.first_cleaned(framing, index, plain)
+    former = [] if first is plain else [plain]
+    if index != start or framing.square_shape or framing.transposed:
+        with suppress(Skipped):
+            former = [(frame_as_filed(source_screen, source) if is_screen else framing).clean(source)]
     return Scan(
-        framing.clean(grey),
+        first,
         recording.frame_count,
         recording.fps,
-        recording.spacing_mm,
+        framing.spacing(recording.spacing_mm) if recording.spacing_mm else None,
         recording.patient_id,
         recording.study_id,
         recording.instance_id,
         recording.issuer,
         recording.accession,
         recording.study_date,
-        _source=grey,
+        index,
+        tuple(former),
+        _source=source,
         _framing=framing,
         _cine=recording if recording.frame_count > 1 else None,
+        _is_screen=is_screen,
     )
 
 
-def _first_shown(recording: Recording) -> tuple[np.ndarray, np.ndarray]:
-    """The first frame that is not black, as shown and in grey: some exports start with a few that are."""
-    lumas = recording.lumas() if recording.lumas else None
-    for screen in islice(recording.screens(), _MAX_BLANK_FRAMES):
-        grey = next(lumas) if lumas else to_grey(screen)
-        if grey.any():
-            return screen, grey
-    raise Skipped(Reason.BLANK, "The image is all black. Export it again.")
+def _framing_of(recording: Recording, screen: np.ndarray, grey: np.ndarray) -> Framing:
+    aspect = 1 if is_square(recording.pixel_aspect) else recording.pixel_aspect
+    try:
+        return frame_screen(screen, grey, aspect)
+    except Sideways:
+        if not recording.may_be_transposed:  # turning it and transposing it would be each other's mirror image
+            raise
+        return frame_screen(screen, grey, aspect, transposed=True)
 
 
 def _start_of(path: str | Path) -> bytes:
@@ -173,4 +191,16 @@ def _checked_labels(labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         whole = labels.astype(np.uint8)
     if labels.dtype != np.uint8 and not np.array_equal(whole, labels):
         raise Skipped(Reason.BAD_MASK, "Its values must be whole numbers from 0 to 255.")
+    if _has_soft_edges(whole):
+        detail = "Its edges are soft, from anti-aliasing, resizing or JPEG. Save it as PNG with one value a class."
+        raise Skipped(Reason.BAD_MASK, detail)
     return whole
+
+
+def _has_soft_edges(labels: np.ndarray) -> bool:
+    """Whether several high values are found only in slivers between the others: a class has some body."""
+    if labels.max() < 16:
+        return False
+    body = cv2.morphologyEx(labels, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) == 0
+    all_of, solid = (np.bincount(values, minlength=256)[16:] for values in (labels.ravel(), labels[body]))
+    return np.count_nonzero((all_of > 0) & (solid == 0)) >= 3

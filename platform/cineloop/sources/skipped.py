@@ -30,7 +30,12 @@ class Reason(StrEnum):
 
 
 class Skipped(Exception):
-    """A file set aside. `detail` gives the cause and the fix; `preview` is a small grey or RGB uint8 picture."""
+    """A file set aside. `detail` gives the cause and the fix; `preview` is a small grey or RGB uint8 picture.
+
+    `patient_id` is there if the file's tags were read, so that a patient's previews can be found and removed.
+    """
+
+    patient_id: str | None = None
 
     def __init__(self, reason: Reason, detail: str, preview: np.ndarray | None = None) -> None:
         super().__init__(reason, detail, preview)

@@ -4,45 +4,47 @@ import io
 import warnings
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pydicom
 from pydicom import uid
 from pydicom.dataelem import RawDataElement
 from pydicom.encaps import generate_fragments, parse_basic_offsets
+from pydicom.filereader import read_dataset, read_partial, read_preamble
 from pydicom.pixels import apply_color_lut, as_pixel_options
-from pydicom.pixels.utils import get_expected_length
 
-from cineloop.sources.formats import dicom_frames, dicom_tags
-from cineloop.sources.formats.recording import Frames, Recording, to_bytes
+from cineloop.sources.formats import dicom_frames, dicom_layout, dicom_tags
+from cineloop.sources.formats.recording import Recording, to_bytes
 from cineloop.sources.skipped import Reason, Skipped, check_size
 
 MAX_HELD_BYTES = 256 * 2**20  # of a deflated or MPEG file, which is in memory whole
 _ULTRASOUND = ("US", "OT", "SC", "")  # converters and screen captures write the last three
-_UNDEFINED_LENGTH = 0xFFFFFFFF
+_PIXEL_DATA = 0x7FE00010
+_USUAL_TAGS = {"samples_per_pixel": 1, "photometric_interpretation": "MONOCHROME2", "planar_configuration": 0}
 
 
 def read(path: Path) -> Recording:
     # pydicom's warnings quote tag values, which may be a patient's.
     with warnings.catch_warnings(action="ignore"):
-        _check_inflated_size(path)
-        header = pydicom.dcmread(path, defer_size=1024, force=True)
+        header = _header(path)
         pixels = _pixel_element(header)
         if (header.get("Modality") or "") not in _ULTRASOUND:
             raise Skipped(Reason.NOT_ULTRASOUND, "Its Modality tag names another kind of imaging.")
-        frame_count = int(header.get("NumberOfFrames") or 1)
-        check_size(header.Rows, header.Columns, frame_count)
+        if dicom_tags.is_volume(header):
+            raise Skipped(Reason.UNSUPPORTED, "It is a 3D volume: its frames are slices, not a cine. Export 2D scans.")
+        check_size(header.Rows, header.Columns, int(header.get("NumberOfFrames") or 1))
         syntax = _transfer_syntax(header)
-        if syntax in uid.MPEGTransferSyntaxes:
-            recording = _video(path, pixels)
-        else:
-            recording = Recording(_screens(path, header, pixels, syntax), frame_count)
+        is_video = syntax in uid.MPEGTransferSyntaxes
+        recording = _video(path, pixels) if is_video else _frames(path, header, pixels, syntax)
         return replace(
             recording,
             fps=dicom_tags.fps(header) if recording.frame_count > 1 else None,
             spacing_mm=dicom_tags.spacing_mm(header),
+            pixel_aspect=dicom_tags.pixel_aspect(header) or recording.pixel_aspect,
             patient_id=dicom_tags.text(header, "PatientID"),
             study_id=dicom_tags.text(header, "StudyInstanceUID"),
             instance_id=dicom_tags.text(header, "SOPInstanceUID"),
@@ -53,27 +55,55 @@ def read(path: Path) -> Recording:
         )
 
 
-def _screens(path: Path, header: pydicom.FileDataset, pixels: RawDataElement, syntax: uid.UID) -> Frames:
+def _header(path: Path) -> pydicom.FileDataset:
+    """All up to the pixel data. pydicom would take any padding after it for millions of tags."""
+    previous = 0
+
+    def is_past_pixels(tag: int, *_: object) -> bool:
+        nonlocal previous
+        is_past, previous = tag == 0 or previous == _PIXEL_DATA != tag, tag
+        return is_past
+
+    with path.open("rb") as file:
+        length = _deflated_length(file)
+        file.seek(0)
+        return read_partial(io.BytesIO(file.read(length)) if length else file, is_past_pixels, 1024, force=True)
+
+
+def _frames(path: Path, header: pydicom.FileDataset, pixels: RawDataElement, syntax: uid.UID) -> Recording:
     dicom_frames.require_decoder(syntax)
-    source = header.buffer.getvalue() if syntax.is_deflated else path  # type: ignore[union-attr]
-    if pixels.length != _UNDEFINED_LENGTH:
-        stored = len(source) if isinstance(source, bytes) else path.stat().st_size
-        if min(pixels.length, stored - pixels.value_tell) < get_expected_length(header):
+    inflated = header.buffer.getvalue() if syntax.is_deflated else None  # type: ignore[union-attr]
+
+    @contextmanager
+    def at_pixels() -> Iterator[BinaryIO]:
+        with io.BytesIO(inflated) if inflated else path.open("rb") as file:
+            file.seek(pixels.value_tell)
+            yield file
+
+    tags = as_pixel_options(header, pixel_keyword="PixelData", pixel_vr=pixels.VR or "OW")
+    tags = _USUAL_TAGS | {name: value for name, value in tags.items() if value not in (None, "")}
+    tags["number_of_frames"] = int(tags["number_of_frames"])
+    is_counted = bool(header.get("NumberOfFrames"))
+    with at_pixels() as file:
+        if syntax.is_encapsulated:
+            options = dicom_layout.of_compressed(file, syntax, tags, is_counted)
+        elif pixels.value_tell + pixels.length > (len(inflated) if inflated else path.stat().st_size):
             raise EOFError
-    options = as_pixel_options(header, pixel_keyword="PixelData", pixel_vr=pixels.VR or "OW")
-    palette = _palette(header, syntax) if header.PhotometricInterpretation == "PALETTE COLOR" else None
-    white = 2**header.BitsStored - 1 if header.PhotometricInterpretation == "MONOCHROME1" else None
+        else:
+            options = dicom_layout.of_uncompressed(file, pixels.length, tags, is_counted)
+    check_size(options["rows"], options["columns"], options["number_of_frames"])
+    palette = _palette(header, syntax) if options["photometric_interpretation"] == "PALETTE COLOR" else None
+    white = 2**header.BitsStored - 1 if options["photometric_interpretation"] == "MONOCHROME1" else None
 
     def decoded() -> Iterator[np.ndarray]:
-        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
-            file.seek(pixels.value_tell)
+        with at_pixels() as file:
             for frame in dicom_frames.decode(file, syntax, options):
                 if palette is not None:
                     yield palette.take(frame, axis=0, mode="clip")
                 else:
                     yield np.ascontiguousarray(frame if white is None else white - frame)
 
-    return lambda: to_bytes(decoded())
+    return Recording(lambda: to_bytes(decoded()), options["number_of_frames"])
 
 
 def _video(path: Path, pixels: RawDataElement) -> Recording:
@@ -92,17 +122,17 @@ def _check_held_size(size: int) -> None:
         raise Skipped(Reason.TOO_LARGE, detail)
 
 
-def _check_inflated_size(path: Path) -> None:
-    """pydicom inflates a deflated file whole before it can show a tag, so measure that first, in small pieces."""
-    with path.open("rb") as file:
-        pydicom.filereader.read_preamble(file, force=True)
-        meta = pydicom.filereader.read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
-        if meta.get("TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:
-            return
-        inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
-        while piece := file.read(2**14):
-            size += len(inflater.decompress(piece))
-            _check_held_size(size)
+def _deflated_length(file: BinaryIO) -> int | None:
+    """Where a deflated file's content ends. pydicom inflates it whole, so its size is checked first, in pieces."""
+    read_preamble(file, force=True)
+    meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    if meta.get("TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:
+        return None
+    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    while not inflater.eof and (piece := file.read(2**14)):
+        size += len(inflater.decompress(piece))
+        _check_held_size(max(size, file.tell()))
+    return file.tell()
 
 
 def _pixel_element(header: pydicom.FileDataset) -> RawDataElement:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import cv2
 import numpy as np
@@ -15,13 +15,13 @@ from pydicom.encaps import encapsulate, generate_frames
 from pydicom.pixels import get_decoder
 
 from cineloop.sources.formats import gdcm_process
+from cineloop.sources.formats.dicom_layout import Options
 from cineloop.sources.skipped import Reason, Skipped
 
 # DICOM PS3.3 C.7.6.3.1.2. The last column centres the chroma, and adds a half for rounding.
 _FROM_YBR = np.array([[1, 0, 1.402], [1, -0.114 * 1.772 / 0.587, -0.299 * 1.402 / 0.587], [1, 1.772, 0]], np.float32)
 _FROM_YBR = np.column_stack([_FROM_YBR, 0.5 - 128 * _FROM_YBR[:, 1:].sum(axis=1, dtype=float)])
-
-Options = dict[str, Any]
+_OFF_GREY = 16  # mean spread of the three channels: under it, the tags are believed
 
 
 def require_decoder(syntax: uid.UID) -> None:
@@ -52,7 +52,7 @@ def decode(file: BinaryIO, syntax: uid.UID, options: Options) -> Iterator[np.nda
             elif (stream := next(streams, None)) is None:
                 raise EOFError
             elif needs_gdcm:
-                frame = gdcm_process.decode(stream, syntax, still)
+                frame = _as_rgb(gdcm_process.decode(stream, syntax, _whole_chroma(still)), still)
             elif syntax == uid.RLELossless and options["bits_allocated"] == 8:
                 frame = _as_rgb(*_run_length(stream, still))
             else:
@@ -70,17 +70,37 @@ def _run_length(stream: bytes, still: Options) -> tuple[np.ndarray, Options]:
         Image.frombytes("L", size, stream[start:stop], "packbits", "L").tobytes()
         for start, stop in pairwise([*starts[:count], len(stream)])
     )
-    options: Options = still | {"planar_configuration": 1}
-    if options["photometric_interpretation"] == "YBR_FULL_422":  # the planes are whole, whatever the tag says
-        options["photometric_interpretation"] = "YBR_FULL"
+    options = _whole_chroma(still) | {"planar_configuration": 1}
     return get_decoder(uid.ExplicitVRLittleEndian).as_array(bytearray().join(planes), raw=True, **options)
 
 
+def _whole_chroma(options: Options) -> Options:
+    """Lossless codecs keep the planes whole, whatever the tag says."""
+    is_halved = options["photometric_interpretation"] == "YBR_FULL_422"
+    return options | {"photometric_interpretation": "YBR_FULL"} if is_halved else options
+
+
 def _as_rgb(frame: np.ndarray, about: Options) -> np.ndarray:
-    """`about` says how the frame came out, which for JPEG is not always as the tags say."""
-    if about["photometric_interpretation"] not in ("YBR_FULL", "YBR_FULL_422"):
-        return frame
-    if frame.dtype != np.uint8:
+    """`about` says how the frame came out. A screen is mostly grey, so a reading that is far greyer overrules it."""
+    conversions = int(about["photometric_interpretation"] in ("YBR_FULL", "YBR_FULL_422"))
+    if conversions and frame.dtype != np.uint8:
         raise Skipped(Reason.UNSUPPORTED, "It is YBR of more than 8 bits. Export it as RGB.")
-    colours = cv2.transform(frame.astype(np.float32, order="C"), _FROM_YBR)
-    return colours.clip(0, 255, out=colours).astype(np.uint8)
+    if frame.ndim == 2 or frame.dtype != np.uint8:
+        return frame
+    sample = frame[:: len(frame) // 24 + 1, :: frame.shape[1] // 24 + 1]
+    if (tagged := _spread(_from_ybr(sample, conversions))) > _OFF_GREY:
+        # Twice: YBR that was handed to a JPEG encoder as if it were RGB.
+        spread, greyest = min((_spread(_from_ybr(sample, times)), times) for times in (0, 1, 2))
+        conversions = greyest if spread < 0.5 * tagged else conversions
+    return _from_ybr(frame, conversions)
+
+
+def _from_ybr(frame: np.ndarray, times: int) -> np.ndarray:
+    for _ in range(times):
+        colours = cv2.transform(frame.astype(np.float32, order="C"), _FROM_YBR)
+        frame = colours.clip(0, 255, out=colours).astype(np.uint8)
+    return frame
+
+
+def _spread(colours: np.ndarray) -> float:
+    return float(np.ptp(colours, axis=2).mean())

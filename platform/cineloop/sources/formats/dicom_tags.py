@@ -2,15 +2,16 @@
 
 from contextlib import suppress
 from datetime import date
+from itertools import combinations
 
 import numpy as np
-from pydicom import Dataset
+from pydicom import Dataset, uid
 
 from cineloop.sources.skipped import Reason
 
 # Codes of the US Region Calibration module, DICOM PS3.3 C.8.5.5.
 _2D, _M_MODE, _SPECTRAL = 1, 2, 3
-_COLOUR_FLOW, _PULSED_WAVE, _CONTINUOUS_WAVE = 2, 3, 4
+_TISSUE, _COLOUR_FLOW, _PULSED_WAVE, _CONTINUOUS_WAVE = 1, 2, 3, 4
 _CENTIMETRES = 3
 
 
@@ -54,15 +55,43 @@ def spacing_mm(header: Dataset) -> tuple[float, float] | None:
     return (float(spacing[0]), float(spacing[1])) if len(spacing) == 2 and spacing.min() > 0 else None
 
 
+def pixel_aspect(header: Dataset) -> float | None:
+    """A pixel's width over its height."""
+    sizes = spacing_mm(header) or _numbers(header, "PixelAspectRatio")
+    return float(sizes[1] / sizes[0]) if len(sizes) == 2 and min(sizes) > 0 else None
+
+
+def is_volume(header: Dataset) -> bool:
+    kinds = header.get("SOPClassUID"), header.file_meta.get("MediaStorageSOPClassUID")
+    return uid.EnhancedUSVolumeStorage in kinds or header.get("DimensionOrganizationType") in ("3D", "3D_TEMPORAL")
+
+
 def other_mode(header: Dataset) -> Reason | None:
-    """Doppler or M-mode, by the regions. UltrasoundColorDataPresent is set on grey scans too, so it is not read."""
+    """Doppler, M-mode or panes, by the regions. UltrasoundColorDataPresent is set on grey scans too: it is not read."""
     formats = {region.get("RegionSpatialFormat") for region in _regions(header)}
     contents = {region.get("RegionDataType") for region in _regions(header)}
     if _SPECTRAL in formats or contents & {_PULSED_WAVE, _CONTINUOUS_WAVE}:
         return Reason.SPECTRAL_DOPPLER
     if _M_MODE in formats:
         return Reason.M_MODE
-    return Reason.COLOUR_DOPPLER if _COLOUR_FLOW in contents else None
+    if _COLOUR_FLOW in contents:
+        return Reason.COLOUR_DOPPLER
+    return Reason.SEVERAL_PANES if _has_panes(header) else None
+
+
+def _has_panes(header: Dataset) -> bool:
+    """Two 2D regions of tissue that lie apart. One inside another is a zoom box or the same scan listed twice."""
+    boxes = [
+        np.array([region.get(f"RegionLocation{corner}") or 0 for corner in ("MinX0", "MinY0", "MaxX1", "MaxY1")], float)
+        for region in _regions(header)
+        if (region.get("RegionSpatialFormat"), region.get("RegionDataType")) == (_2D, _TISSUE)
+    ]
+    for one, other in combinations(boxes, 2):
+        smaller, larger = sorted((box[2:] - box[:2]).clip(0).prod() for box in (one, other))
+        shared = (np.minimum(one, other)[2:] - np.maximum(one, other)[:2]).clip(0).prod()
+        if smaller > 0.15 * larger and shared < 0.5 * smaller:
+            return True
+    return False
 
 
 def _regions(header: Dataset) -> list[Dataset]:

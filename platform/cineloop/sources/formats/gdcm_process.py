@@ -54,7 +54,9 @@ def _serve() -> None:
     while line := sys.stdin.buffer.readline():
         request = json.loads(line)
         stream = encapsulate([sys.stdin.buffer.read(request["size"])])
-        frame, _ = get_decoder(request["syntax"]).as_array(stream, decoding_plugin="gdcm", **request["options"])
+        frame, _ = get_decoder(request["syntax"]).as_array(
+            stream, raw=True, decoding_plugin="gdcm", **request["options"]
+        )
         reply = {"size": frame.nbytes, "dtype": frame.dtype.str, "shape": frame.shape}
         sys.stdout.buffer.write(json.dumps(reply).encode() + b"\n" + frame.tobytes())
         sys.stdout.buffer.flush()

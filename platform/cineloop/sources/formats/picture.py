@@ -1,5 +1,6 @@
 """PNG, JPEG, BMP, TIFF, WebP and GIF, still or animated."""
 
+import os
 import struct
 import warnings
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 from isal import isal_zlib
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from cineloop.sources.formats.recording import Recording, to_bytes
 from cineloop.sources.skipped import MAX_FRAME_PIXELS, Reason, Skipped, check_size
@@ -47,14 +48,20 @@ def read(path: Path) -> Recording:
     with _open(path) as image:
         frame_count = _frame_count(image)
         check_size(image.height, image.width, frame_count)
-        frame_ms = image.info.get("duration") if frame_count > 1 else None
-        if frame_ms and image.format == "GIF":
-            frame_ms = _mean_delay_ms(path, frame_count)
-    return Recording(lambda: to_bytes(map(_shown, _pages(path))), frame_count, 1000 / frame_ms if frame_ms else None)
+        total_ms = sum(_delays_ms(path, image)) if frame_count > 1 else 0
+        across, down = image.info.get("dpi") or image.info.get("aspect") or image.info.get("jfif_density") or (1, 1)
+        if across != down and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+            across, down = down, across
+    fps = 1000 * frame_count / total_ms if total_ms else None
+    aspect = float(down / across) if across > 0 and down > 0 else 1
+    return Recording(lambda: to_bytes(map(_shown, _pages(path))), frame_count, fps, pixel_aspect=aspect)
 
 
 def read_labels(path: Path) -> Iterator[np.ndarray]:
     """A mask's stored values: palette indices, not their colours."""
+    with _open(path) as image:
+        if image.format in ("JPEG", "MPO"):
+            raise Skipped(Reason.BAD_MASK, "It is a JPEG, whose edges are soft. Save it from the original as PNG.")
     for page in _pages(path):
         if len(page.getbands()) > 1:
             colours = np.asarray(page.convert("RGB"))
@@ -80,12 +87,21 @@ def _frame_count(image: Image.Image) -> int:
     return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
 
 
-def _mean_delay_ms(path: Path, frame_count: int) -> float:
-    """GIF delays are whole hundredths of a second, so 30 frames a second is written as 3, 4, 3."""
-    import av
+def _delays_ms(path: Path, image: Image.Image) -> Iterator[float]:
+    """How long each frame is shown, which Pillow tells only by decoding it. 30 a second is 30, 40, 30 in a GIF."""
+    with path.open("rb") as file:
+        if image.format == "WEBP":
+            file.seek(12)
+            while len(chunk := file.read(24)) == 24:
+                if chunk.startswith(b"ANMF"):
+                    yield int.from_bytes(chunk[20:23], "little")
+                size = int.from_bytes(chunk[4:8], "little")
+                file.seek(size + size % 2 - 16, os.SEEK_CUR)
+        elif image.info.get("duration"):
+            import av
 
-    with path.open("rb") as file, av.open(file, "r", format="gif") as container:
-        return 10 * sum(packet.duration or 0 for packet in container.demux()) / frame_count
+            with av.open(file, "r", format="gif" if image.format == "GIF" else "apng") as container:
+                yield from (float(1000 * (one.duration or 0) * one.time_base) for one in container.demux() if one.size)
 
 
 def _pages(path: Path) -> Iterator[Image.Image]:

@@ -20,17 +20,24 @@ class Recording:
     frame_count: int = 1
     fps: float | None = None
     spacing_mm: tuple[float, float] | None = None
+    pixel_aspect: float = 1  # width over height
+    may_be_transposed: bool = False  # the format's writers disagree on which axis comes first
     patient_id: str | None = None
     study_id: str | None = None
     instance_id: str | None = None
     issuer: str | None = None
     accession: str | None = None
     study_date: date | None = None
-    tagged_as: Reason | None = None  # Doppler or M-mode, by the file's own word
+    tagged_as: Reason | None = None  # Doppler, M-mode or several panes, by the file's own word
     lumas: Frames | None = None  # the same frames in grey, where the format stores brightness apart from colour
 
     def greys(self) -> Iterator[np.ndarray]:
         return self.lumas() if self.lumas else (to_grey(screen) for screen in self.screens())
+
+
+def is_square(pixel_aspect: float) -> bool:
+    """Encoders that round a size to an even number leave ratios such as 409:408. Past 8:1 it is no pixel's shape."""
+    return not 1.02 < max(pixel_aspect, 1 / pixel_aspect) <= 8
 
 
 def to_grey(screen: np.ndarray) -> np.ndarray:

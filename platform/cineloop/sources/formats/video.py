@@ -1,9 +1,9 @@
-"""MP4, MOV, AVI, Matroska, WMV and MPEG, through PyAV."""
+"""MP4, MOV, AVI, Matroska, WMV, and MPEG program and transport streams, through PyAV."""
 
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 import av
@@ -11,9 +11,9 @@ import cv2
 import numpy as np
 from av.video.reformatter import ColorRange
 
-from cineloop.sources.formats.recording import Recording, to_grey
+from cineloop.parallel import map_in_threads, thread_count
+from cineloop.sources.formats.recording import Recording, is_square, to_grey
 from cineloop.sources.skipped import MAX_FRAME_PIXELS, Reason, Skipped, check_size
-from cineloop.threads import map_in_threads, thread_count
 
 # Naming the containers keeps FFmpeg from following a playlist to another file or host.
 _CONTAINERS = "mov,avi,matroska,asf,mpeg,mpegts,mpegvideo,h264,hevc"
@@ -28,14 +28,18 @@ def read(source: Path | bytes) -> Recording:
     with _open(source) as (container, stream):
         height, width = stream.codec_context.height, stream.codec_context.width
         check_size(height, width, stream.frames or 1)
-        frame_count = _count_frames(container, stream)
-        check_size(height, width, frame_count)
-        rate = stream.average_rate if frame_count > 1 else None
+        times = _frame_times(container, stream)
+        check_size(height, width, len(times))
+        fps = _frame_rate(stream, times) if len(times) > 1 else None
+        aspect = float(stream.sample_aspect_ratio or 1)
+    if not is_square(aspect) and round(next(_decode(source)).rotation / 90) % 2:
+        aspect = 1 / aspect
     return Recording(
         screens=lambda: (_upright(frame, frame.to_ndarray(format="rgb24")) for frame in _decode(source)),
         lumas=lambda: (_upright(frame, _luma(frame)) for frame in _decode(source)),
-        frame_count=frame_count,
-        fps=float(rate) if rate else None,
+        frame_count=len(times),
+        fps=fps,
+        pixel_aspect=aspect,
     )
 
 
@@ -51,24 +55,46 @@ def _open(source: Path | bytes) -> Iterator[tuple[av.container.InputContainer, a
         yield container, stream
 
 
-def _count_frames(container: av.container.InputContainer, stream: av.VideoStream) -> int:
-    """Count without decoding. Headers may give no count, or promise frames that were cut off."""
-    shown = stored = 0
-    for packet in container.demux(stream):
+def _frame_times(container: av.container.InputContainer, stream: av.VideoStream) -> list[int | None]:
+    """Each frame's timestamp, without decoding. Headers may give no count, or promise frames that were cut off."""
+    times: list[int | None] = []
+    stored = 0
+    for packet in _packets(container, stream):
         if packet.is_corrupt:
             raise EOFError
         if packet.size:
-            shown += not packet.is_discard
+            times += [] if packet.is_discard else [packet.pts]
             # AVI leaves a repeated frame out, but counts it.
             stored = (packet.dts or 0) + 1 if container.format.name == "avi" else stored + 1
     if stored < stream.frames - 1:
         raise EOFError
-    return shown
+    return times
+
+
+def _packets(container: av.container.InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
+    """A transport stream may be cut anywhere, and what comes before its first key frame cannot be decoded."""
+    packets = container.demux(stream)
+    if container.format.name == "mpegts" and (key := next((one for one in packets if one.is_keyframe), None)):
+        later = dropwhile(lambda one: one.pts is not None and one.pts < (key.pts or 0), packets)
+        return chain([key], later)
+    return packets
+
+
+def _frame_rate(stream: av.VideoStream, times: list[int | None]) -> float | None:
+    """The mean rate. Only MP4 and AVI state it: other headers give a nominal rate, a guess or none."""
+    stated, known = float(stream.average_rate or 0), sorted(time for time in times if time is not None)
+    if stream.frames or len(known) < len(times) or known[0] == known[-1] or not stream.time_base:
+        return stated or None
+    steps = np.diff(known) * float(stream.time_base)
+    steps = steps[steps < max(1, 10 * np.median(steps))]  # joined recordings leave a jump
+    if stated and abs(steps.sum() - len(steps) / stated) < 0.0015:  # timestamps are rounded to milliseconds
+        return stated
+    return float(1 / steps.mean()) if steps.any() else stated or None
 
 
 def _decode(source: Path | bytes) -> Iterator[av.VideoFrame]:
     with _open(source) as (container, stream):
-        frames: Iterator[av.VideoFrame] = container.decode(stream)
+        frames: Iterator[av.VideoFrame] = (frame for packet in _packets(container, stream) for frame in packet.decode())
         # FFmpeg has no threads for Motion JPEG. Whoever wants only a clip's start does not pay for ours.
         if stream.codec_context.name == "mjpeg" and stream.frames > _LONG_CLIP and thread_count() > 1:
             start = islice(container.demux(stream), _START)

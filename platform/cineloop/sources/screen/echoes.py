@@ -74,6 +74,13 @@ def hull_of(mask: np.ndarray) -> np.ndarray:
     return filled.view(bool)
 
 
+def flatness(level: np.ndarray, mask: np.ndarray) -> float:
+    """How much faster brightness changes down than across: high for M-mode's lines, low for a spectrum's streaks."""
+    inner = morph(mask, cv2.MORPH_ERODE, 5)[2:, 2:].view(np.uint8)
+    down, across = (cv2.mean(cv2.absdiff(level[2:, 2:], other), inner)[0] for other in (level[:-2, 2:], level[2:, :-2]))
+    return (down + 0.1) / (across + 0.1)
+
+
 def find_echoes(grey: np.ndarray) -> Echoes:
     # A median wipes out strokes and noise, and keeps the sector's straight edges where they are.
     smooth = cv2.medianBlur(grey, scaled(5, grey.shape))

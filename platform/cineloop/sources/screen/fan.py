@@ -34,6 +34,12 @@ class Fan:
         return self.right.slope - self.left.slope > 2 * _SLANTED
 
     @property
+    def is_sector(self) -> bool:
+        """Whether both sides are certain and slant apart, downwards or upwards."""
+        slopes = sorted((self.left.slope, self.right.slope))
+        return self.support > _SURE and slopes[0] < -_SLANTED and slopes[1] > _SLANTED and abs(sum(slopes)) < 0.5
+
+    @property
     def is_rectangle(self) -> bool:
         return self.support > 0.5 and abs(self.left.slope) + abs(self.right.slope) < 0.05
 

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from cineloop.sources.screen.echoes import Echoes, chosen, morph, patches, scaled, touched
+from cineloop.sources.screen.echoes import Echoes, chosen, flatness, morph, patches, scaled, touched
 from cineloop.sources.screen.fan import Fan, Side, fit_fan
 from cineloop.sources.skipped import Reason
 
@@ -73,27 +73,20 @@ def strip_mode(echoes: Echoes, fan: Fan) -> Reason | None:
     is_sector = fan.opens_down and fan.support > 0.5 and fan.arc(echoes.tissue)[1] > 0.25
     if is_sector and echoes.tissue.sum() > 0.9 * echoes.pieces.sum():
         return None
-    baseline = _baseline(echoes)
+    baseline = baseline_of(echoes)
     strip = _strip_under_sector(echoes, baseline is not None)
     if strip is not None:
-        layered = _flatness(cv2.blur(echoes.level, (7, 7)), strip) > 1.35
+        layered = flatness(cv2.blur(echoes.level, (7, 7)), strip) > 1.35
         return Reason.M_MODE if layered else Reason.SPECTRAL_DOPPLER
-    if baseline is not None and _flatness(echoes.level, baseline) < 0.95:
+    if baseline is not None and flatness(echoes.level, baseline) < 0.95:
         return Reason.SPECTRAL_DOPPLER
     # A linear probe's picture is a rectangle too, but its speckle is far less drawn out.
-    if fan.is_rectangle and _flatness(echoes.level, echoes.tissue) > 2.3:
+    if fan.is_rectangle and flatness(echoes.level, echoes.tissue) > 2.3:
         return Reason.M_MODE
     return None
 
 
-def _flatness(level: np.ndarray, mask: np.ndarray) -> float:
-    """How much faster brightness changes down than across: high for M-mode's lines, low for a spectrum's streaks."""
-    inner = morph(mask, cv2.MORPH_ERODE, 5)[2:, 2:].view(np.uint8)
-    down, across = (cv2.mean(cv2.absdiff(level[2:, 2:], other), inner)[0] for other in (level[:-2, 2:], level[2:, :-2]))
-    return (down + 0.1) / (across + 0.1)
-
-
-def _baseline(echoes: Echoes) -> np.ndarray | None:
+def baseline_of(echoes: Echoes) -> np.ndarray | None:
     """The pieces that stand along a long, thin, level line, as a spectrum does on its zero line."""
     height, width = echoes.level.shape
     ridge = morph(echoes.level, cv2.MORPH_TOPHAT, echoes.pixels(7), 1) > 30
@@ -142,4 +135,4 @@ def _strip_under_sector(echoes: Echoes, has_baseline: bool) -> np.ndarray | None
         return None
     fan = fit_fan(sector, sector)
     ends_in_arc = fan.opens_down and fan.support > 0.3 and fan.arc(sector)[1] > 0.6
-    return below if ends_in_arc or (has_baseline and _flatness(echoes.level, below) < 1.2) else None
+    return below if ends_in_arc or (has_baseline and flatness(echoes.level, below) < 1.2) else None

@@ -64,7 +64,7 @@ def find_overlays(grey: np.ndarray, colour: np.ndarray, echoes: Echoes) -> tuple
     is_word = is_sure | ((stems >= 1) if annotated else (stems >= 3) & (width > 2 * height))
     is_trace = long & is_sure
     margin = max(5, echoes.pixels(5))
-    words = _continued(chosen(numbers, is_word & ~is_trace), grey, echoes) | _plates(grey)
+    words = _continued(chosen(numbers, is_word & ~is_trace), grey, echoes) | plates_on(grey)
     words = morph(words, cv2.MORPH_CLOSE, echoes.pixels(9), echoes.pixels(25))
     if (words & echoes.tissue).sum() > 0.3 * echoes.tissue.sum():  # grain, not writing
         words &= ~around
@@ -108,7 +108,7 @@ def _continued(words: np.ndarray, grey: np.ndarray, echoes: Echoes) -> np.ndarra
     return words | chosen(numbers, touched(numbers, len(boxes), lines))
 
 
-def _plates(grey: np.ndarray) -> np.ndarray:
+def plates_on(grey: np.ndarray) -> np.ndarray:
     """Even, bright labels with dark letters on them."""
     size = stroke_width(grey.shape)
     filled = morph(np.pad(grey, size), cv2.MORPH_CLOSE, size)[size:-size, size:-size]
