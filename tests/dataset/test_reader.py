@@ -11,7 +11,7 @@ from PIL import Image
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
 from cineloop.workflows.ingest import ingest
-from tests.builders import build_dataset, files_of, write_source
+from tests.builders import build_dataset, files_of, still, write_picture, write_source
 
 
 def test_pixels_come_in_the_order_asked_from_only_the_row_groups_needed(tmp_path, monkeypatch):
@@ -56,7 +56,35 @@ def test_two_labs_get_the_same_rows_splits_and_fingerprint(tmp_path, monkeypatch
     assert datasets[0].fingerprint == datasets[1].fingerprint
     assert ours.drop("image", "patient", "study").equals(theirs.drop("image", "patient", "study"))
     assert not set(ours["patient"]) & set(theirs["patient"])
-    assert len(pickle.dumps(datasets[0])) < 2000
+    assert len(pickle.dumps(datasets[0])) == len(pickle.dumps(Dataset.open(datasets[0].location))) < 4000
+
+
+def test_an_earlier_version_is_named_by_its_number_or_its_object(tmp_path):
+    first = build_dataset(tmp_path, 1)
+    write_source(tmp_path / "more", 1, seed=1)
+    assert ingest(tmp_path / "more", first).version == Dataset.open(first.location).version == 2
+    assert Dataset.open(first) == Dataset.open(f"{first.location}@1") == first
+    with pytest.raises(InputError, match="without @1"):
+        ingest(tmp_path / "more", f"{first.location}@1")
+
+
+@pytest.mark.parametrize(
+    ("count", "fps", "numbers"),
+    [(3, 50, [0, 1, 2]), (46, 25, range(0, 31, 2)), (31, 50, range(0, 31, 2)), (20, 10, range(16))],
+)
+def test_a_clip_spans_a_beat_or_all_of_a_shorter_cine(tmp_path, count, fps, numbers):
+    frames = np.array([still(t) for t in range(count)])
+    write_picture(tmp_path / "source" / "still.png", still(99))
+    pictures = [Image.fromarray(frame) for frame in frames]
+    pictures[0].save(tmp_path / "source" / "cine.gif", save_all=True, append_images=pictures[1:], duration=1000 / fps)
+    images = files_of(ingest(tmp_path / "source", tmp_path / "dataset")).sort("file")["image"]
+    dataset, padded = Dataset.open(tmp_path / "dataset"), [*numbers, *[numbers[-1]] * (16 - len(numbers))]
+    pixels, lengths, seconds = dataset.clips(images)
+    np.testing.assert_array_equal(pixels, [frames[padded], [still(99)] * 16])
+    np.testing.assert_allclose(seconds, [np.divide(padded, fps), [np.nan] * 16], rtol=1e-6)
+    assert lengths.tolist() == [len(numbers), 1] == sorted(dataset.stills()["clip_length"], reverse=True)
+    np.testing.assert_array_equal(dataset.pixels(images, [len(numbers) + 2, 5]), [frames[numbers[2]], still(99)])
+    assert dataset.clips([]).pixels.shape == (0, 16, 112, 112)
 
 
 def test_what_is_not_a_readable_dataset_says_so(tmp_path):

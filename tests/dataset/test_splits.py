@@ -1,13 +1,16 @@
 import hashlib
 
+import numpy as np
 import polars as pl
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cineloop.dataset.splits import assign_splits
+from cineloop.labels import READY_MADE, Label
+from cineloop.schemas.tables import Images
 
 SHARES = {"train": 0.6, "val": 0.2, "test": 0.2}
-COLUMNS = ("patient", "image", "given_patient", "pixel_hash", "split", "given_split", "view", "diagnosis", "mask_part")
 
 
 def patient(name, **columns):
@@ -16,8 +19,8 @@ def patient(name, **columns):
 
 
 def splits(rows, seed=0):
-    table = pl.DataFrame(rows, dict.fromkeys(COLUMNS, pl.String) | {"grade": pl.Int8})
-    return assign_splits(table, SHARES, seed)[0]["split"].to_list()
+    table = pl.DataFrame(rows, Images.create_empty().schema)
+    return assign_splits(table, READY_MADE, SHARES, seed)[0]["split"].to_list()
 
 
 @given(st.lists(st.sampled_from(["none", "early", "significant"]), min_size=1, max_size=60), st.integers(0, 60))
@@ -42,8 +45,30 @@ def test_the_draw_depends_on_the_seed_and_not_on_names_or_order():
     assert splits(rows) == splits(renamed[::-1])[::-1] != splits(rows, seed=1)
 
 
-def test_no_unlabelled_or_nameless_patient_is_held_out_by_chance():
-    rows = [patient(number) for number in range(10)]
+@pytest.mark.parametrize(("unlabelled", "held"), [(9, 0), (45, 4), (2500, 200)])
+def test_a_tenth_of_the_unlabelled_are_held_in_reserve_once_anyone_has_a_label(unlabelled, held):
+    rows = [patient(number) for number in range(unlabelled)]
+    assert set(splits(rows)) == {"train"}
+    rows += [patient(f"given {number}", given_split="train") for number in range(50)]
+    drawn = splits([*rows, patient("labelled", view="A4C")])
+    assert (drawn.count("val"), drawn.count("test"), set(drawn[unlabelled:])) == (held / 2, held / 2, {"train"})
+    assert set(splits([*(row | {"split": "train"} for row in rows), patient("labelled", view="A4C")])) == {"train"}
+
+
+def test_each_of_a_labs_own_labels_is_balanced_and_a_number_by_its_quarters():
+    labels = [Label(name="ef", kind="number"), *(Label(name=name, classes=("a", "b")) for name in "uvwxyz")]
+    draws = np.random.default_rng(0)
+    table = pl.DataFrame([patient(number) for number in range(200)], Images.create_empty().schema).with_columns(
+        ef=draws.permutation(200) / 2, **{name: draws.choice(["a", "b"], 200, p=[0.9, 0.1]) for name in "uvwxyz"}
+    )
+    table = assign_splits(table, labels, SHARES, 0)[0]
+    for group in (pl.col("ef") // 25, *"uvwxyz"):
+        for _, rows in table.group_by(group):
+            assert all(abs(len(rows.filter(split=name)) - share * len(rows)) < 2 for name, share in SHARES.items())
+
+
+def test_no_nameless_patient_is_held_out_by_chance():
+    rows = [patient(number, given_patient=None) for number in range(10)]
     rows += [patient(number, view="A4C", given_patient=None) for number in range(10, 20)]
     assert splits([*rows, patient(20, given_patient=None, given_split="test")]) == ["train"] * 20 + ["test"]
 

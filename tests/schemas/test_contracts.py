@@ -21,7 +21,7 @@ def test_every_file_has_the_columns_of_its_contract_and_plain_polars_reads_it(tm
     write_nifti(tmp_path / "cines" / "a.nii", [still(1), still(2)])
     ingest(tmp_path / "cines", dataset.location, whole_cines=True)
     patterns = {"images": "tables/images-*", "folds": "tables/folds-*", "frames": "videos/*"}
-    for table in ("images", "folds", "frames", "stills", "masks", "receipts"):
+    for table in ("images", "folds", "frames", "stills", "clips", "masks", "receipts"):
         paths = list(Path(dataset.location).glob(patterns.get(table, f"{table}/*")))
         columns = list(json.loads(contracts()[f"{table}.schema.json"])["properties"])
         assert paths

@@ -9,7 +9,12 @@ import pytest
 from cineloop.dataset import decode, ingestion, plan
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
+from cineloop.labels import Split
+from cineloop.tasks.seen import patients_seen, traces
+from cineloop.tasks.selection import Selection
+from cineloop.workflows.export import export
 from cineloop.workflows.ingest import ingest
+from cineloop.workflows.inspect import inspect
 from tests.builders import files_of, still, write_nifti, write_picture, write_sheet, write_source
 
 
@@ -69,7 +74,8 @@ def test_odd_names_links_and_pipes_are_each_met_once(source, dataset):
 def test_a_sheet_that_cannot_be_placed_says_why(source, dataset, tmp_path):
     rows = write_source(source, 1)
     sheet = write_sheet(tmp_path / "reports.csv", [{"MRN": "71", "view": "A4C"}])
-    assert "no patient is a file's PatientID" in ingest(source, dataset, labels=sheet).summary()
+    with pytest.raises(InputError, match="its patient is a file's PatientID"):
+        ingest(source, dataset, labels=sheet)
     with pytest.raises(InputError, match="no file column"):
         ingest(source, dataset, labels=write_sheet(sheet, [{"patient": "1", "mask": "a.png"}]))
     write_sheet(source / "labels.tsv", rows)
@@ -164,11 +170,54 @@ def test_a_moved_source_adds_nothing_and_another_with_the_same_names_adds_all(so
     np.testing.assert_array_equal(Dataset.open(dataset).pixels(files_of(changed)["image"]), [still(2)])
 
 
-def test_unlabelled_patients_are_drawn_when_first_labelled_unless_some_are_held_out_already(source, dataset):
-    rows = write_source(source, 20, ["A4C"])
-    for labelled, splits in ((0, [20, 0, 0]), (10, [16, 2, 2]), (20, [16, 2, 2])):
-        write_sheet(source / "labels.csv", rows[:labelled] + [row | {"view": ""} for row in rows[labelled:]])
-        assert list(ingest(source, dataset).splits.values()) == splits
+def test_the_reserve_lets_splits_grow_and_the_pool_stays_in_train_until_it_is_redrawn(source, dataset):
+    rows = [row | {"view": ("A2C", "A4C")[n % 2]} for n, row in enumerate(write_source(source, 45, ["A4C"]))]
+
+    def labelling(count, **options):
+        write_sheet(source / "labels.csv", rows[:count] + [row | {"view": ""} for row in rows[count:]])
+        return ingest(source, dataset, **options)
+
+    assert list(labelling(0).splits.values()) == [45, 0, 0]
+    few = labelling(5)
+    pool = set(Dataset.open(dataset).stills().filter(split="train")["patient"])
+    assert (list(few.splits.values()), few.reserve) == ([39, 3, 3], 4)
+    assert "Of the label view, val has no" in few.summary()
+    more = labelling(45)
+    stills = Dataset.open(dataset).stills()
+    assert (set(stills.filter(split="train")["patient"]), more.reserve, more.splits) == (pool, 0, few.splits)
+    assert "moved to another split" not in more.summary()
+
+    redrawn = labelling(45, redraw_splits=True)
+    assert (list(redrawn.splits.values()), "Of the label" in redrawn.summary()) == ([27, 9, 9], False)
+    seen = traces(before := Selection(Dataset.open(dataset, more.version)), before.stills(Split.TRAIN))
+    tested = set(Dataset.open(dataset).stills().filter(split="test")["patient"])
+    assert patients_seen(seen, Selection(Dataset.open(dataset)), [Split.TEST]) == tested & pool != set()
+    assert not labelling(45).changed
+
+
+def test_a_labs_own_labels_are_stored_by_kind_and_come_back_through_an_export(source, dataset, tmp_path):
+    rows = write_source(source, 20)
+    for number, row in enumerate(rows):
+        row |= {"GLS": -10.5 - number // 2, "Quality": ("Poor", "Good", "Medium")[number // 2 % 3]}
+    write_sheet(source / "labels.csv", rows)
+    (spec := tmp_path / "spec.yaml").write_text("quality: {kind: ordered, classes: [Poor, Medium, Good]}")
+    first = ingest(source, dataset, label_columns=["gls", "quality"], label_spec=spec)
+    assert by_file(first).select("file", "gls", "quality").rows() == sorted(
+        (row["file"], row["GLS"], row["Quality"]) for row in rows
+    )
+    assert first.labels["quality"] == {"Poor": 7, "Medium": 6, "Good": 7}
+    assert first.labels["gls"]["-29.5 to -25.5"] == 5
+    assert "gls is a number of each study" in first.summary()
+    assert "GLS as gls" in first.summary()
+    assert {"gls", "quality"} <= {*Dataset.open(dataset).videos().columns} & {*Dataset.open(dataset).masks().columns}
+    assert "-29.5 to -25.5" in inspect(dataset).report.read_text()
+
+    sheet = export(dataset, tmp_path / "out").sheet
+    assert not ingest(sheet.parent, dataset).changed
+    pl.read_csv(sheet).head(1).with_columns(gls=-1.25).write_csv(sheet)
+    assert ingest(sheet.parent, dataset).fingerprint != first.fingerprint
+    assert not ingest(source, dataset).changed
+    assert len(Dataset.open(dataset).stills().filter(gls=-1.25)) == 2
 
 
 def test_a_new_source_cannot_put_a_patient_in_a_second_split(source, dataset, tmp_path):
@@ -230,6 +279,11 @@ def test_mask_values_mean_one_thing_in_a_dataset(source, dataset, tmp_path):
         ingest(tmp_path / "more", dataset, mask_classes=["LA"])
     write_picture(source / rows[0]["mask"], np.full((112, 112), 2, np.uint8))
     os.utime(source / rows[0]["mask"], (1, 1))
+    for _ in range(2):
+        result = ingest(source, dataset, mask_classes=["LV"])
+        [(file, detail)] = pl.read_csv(result.ledger).filter(reason="bad mask").select("file", "detail").rows()
+        assert (file, "has the value 2" in detail, result.images, result.masks) == (rows[0]["mask"], True, 2, 1)
+    shutil.copy(source / rows[0]["mask"], source / rows[1]["mask"])
     with pytest.raises(InputError, match="has the value 2"):
         ingest(source, dataset)
 

@@ -6,25 +6,27 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 from PIL import Image
 
-from cineloop.dataset.parts import PartWriter, new_name
+from cineloop.dataset.parts import PartWriter, new_name, new_part
 from cineloop.dataset.pseudonyms import Pseudonyms
 from cineloop.dataset.storage import S3, Store
-from cineloop.errors import InputError
+from cineloop.errors import InputError, UnreadableFile
 from cineloop.schemas.tables import Receipts
+from cineloop.sources.clips import clip_of
+from cineloop.sources.matching import visit_tags
 from cineloop.sources.scan import Reason, Scan, Skipped, open_scan
-from cineloop.sources.stills import STILL_SIZE, to_still
+from cineloop.sources.skipped import decoding
+from cineloop.sources.stills import Preprocessing, to_still
 
-STILLS_A_GROUP = 64
+FORGOTTEN = "forgotten"
 READ_AHEAD_BYTES = 2**15
 PREVIEWS_A_REASON = 24
 # What the next run tries again, since the cause may lie outside the file.
@@ -63,31 +65,47 @@ class Decoder:
     root: str
     real_names: dict[str, str]
     mirror: bool
+    forgotten: frozenset[str] = frozenset()  # as in the manifest
+    namesakes: frozenset[str] = frozenset()  # tags of other people, who may have a forgotten patient's id
 
     def __call__(self, chunk: pl.DataFrame) -> pl.DataFrame:
-        """`chunk` has `file`, `mask`, `whole`, `origin`, `stamp` and `mask_stamp`. Returns a table of SET_ASIDE."""
+        """`chunk` has the columns of `plan.in_chunks`. Returns a table of SET_ASIDE."""
         for folder in (self.root, self.store.location):
             if not folder.startswith(S3) and not Path(folder).is_dir():
                 raise InputError(
                     f"A worker cannot see {folder}. On a cluster, use a folder that every node has, or s3://."
                 )
         self._read_ahead(chunk["file"])
-        receipts, set_aside = [], SetAside()
-        still_schema = {"image": pa.string(), "pixels": pa.binary(STILL_SIZE**2)}
+        receipts, set_aside, version = [], SetAside(), Preprocessing().version
         with (
-            PartWriter(self.store, "stills", still_schema, STILLS_A_GROUP) as stills,
-            PartWriter(self.store, "masks", {"pixels": pa.binary(), "mask": pa.binary()}) as masks,
+            new_part(self.store, "stills") as stills,
+            new_part(self.store, "clips") as clips,
+            new_part(self.store, "masks") as masks,
         ):
             for job in chunk.iter_rows(named=True):
-                receipt: Fields = {"origin": job["origin"], "stamp": job["stamp"]}
+                receipt: Fields = {"origin": job["origin"], "stamp": job["stamp"], "preprocessing": version}
                 try:
                     with self._on_disk(job["file"]) as path:
                         as_filed = open_scan(path)
                         scan = as_filed.mirrored() if self.mirror else as_filed
-                        if job["mask"] or (job["whole"] and scan.frame_count > 1):
-                            receipt |= self._store_frames(scan, job, masks, set_aside)
-                        receipt |= self._store_still(scan, as_filed, job, stills)
+                        still = to_still(scan.first_frame).tobytes()
+                        found = self._describe(scan, as_filed, digest(still), job["file"], path)
+                        if self._is_forgotten(found):
+                            set_aside.rows.append((job["stamp"], FORGOTTEN, "", None))
+                            continue
+                        if job["keep"]:  # of an excluded file, only whose it is
+                            if job["mask"] or (job["whole"] and scan.frame_count > 1):
+                                found |= self._store_frames(scan, job, masks, set_aside)
+                            if scan.frame_count > 1:
+                                found |= _store_clip(scan, clips)
+                            row = stills.append(found["image"].encode(), still)
+                            found |= {"still_part": stills.name, "still_row": row}
+                        receipt |= found
                 except Skipped as skipped:
+                    receipt["patient_tag"] = self.pseudonyms.of_id("patient", skipped.patient_id)
+                    if self._is_forgotten(receipt):
+                        set_aside.rows.append((job["stamp"], FORGOTTEN, "", None))
+                        continue
                     set_aside.add(job["stamp"], skipped)
                     if skipped.reason in PASSING_REASONS:
                         continue
@@ -98,22 +116,26 @@ class Decoder:
                 pl.DataFrame(receipts, Receipts.create_empty().schema).write_parquet(file)
         return pl.DataFrame(set_aside.rows, SET_ASIDE, orient="row")
 
-    def _store_still(self, scan: Scan, as_filed: Scan, job: Fields, stills: PartWriter) -> Fields:
-        still = to_still(scan.first_frame).tobytes()
-        pixel_hash = digest(still)
-        patient = self.pseudonyms.of_id("patient", scan.patient_id)
-        study = self.pseudonyms.of_id("study", scan.study_id)
+    def _describe(self, scan: Scan, as_filed: Scan, pixel_hash: str, file: str, path: str) -> Fields:
+        keyed, source_hash = self.pseudonyms, scan.source_hash
+        patient, study = keyed.of_id("patient", scan.patient_id), keyed.of_id("study", scan.study_id)
         # Free of the source's own place, so that a moved folder, or a DICOM file sent twice, adds nothing.
-        content = pixel_hash if scan is as_filed else digest(to_still(as_filed.first_frame).tobytes())
-        image = self.pseudonyms.of("image", scan.instance_id or job["file"], patient, study, content)
+        contents = [pixel_hash if scan is as_filed else _still_hash(as_filed.first_frame)]
+        contents += map(_still_hash, as_filed.former_frames)
+        image, *former_ids = (keyed.of("image", scan.instance_id or file, patient, study, it) for it in contents)
+        file_hash = None
+        if not scan.instance_id:  # two cines may start alike
+            file_hash = keyed.of("file", source_hash if scan.frame_count == 1 else _hash_of_bytes(path))
         spacing_y, spacing_x = scan.spacing_mm or (None, None)
-        return {
+        return visit_tags(scan, keyed.of_id) | {
             "image": image,
+            "former_ids": former_ids,
+            "file_hash": file_hash,
             "patient_tag": patient,
+            "issuer_tag": patient and keyed.of_id("issuer", scan.issuer),
             "study_tag": study,
             "pixel_hash": pixel_hash,
-            "still_part": stills.name,
-            "still_row": stills.append(image.encode(), still),
+            "other_hashes": sorted({source_hash, *map(_still_hash, scan.former_frames)} - {pixel_hash}),
             "frames": scan.frame_count,
             "height": scan.first_frame.shape[0],
             "width": scan.first_frame.shape[1],
@@ -121,6 +143,15 @@ class Decoder:
             "spacing_y_mm": spacing_y,
             "spacing_x_mm": spacing_x,
         }
+
+    def _is_forgotten(self, found: Fields) -> bool:
+        if not self.forgotten:
+            return False
+        other = namesake(self.pseudonyms, found["patient_tag"], found.get("issuer_tag"))
+        patient = None if other in self.namesakes else found["patient_tag"]
+        ids = [patient, other, *map(found.get, ("image", "file_hash", "pixel_hash"))]
+        ids += [*found.get("former_ids", ()), *found.get("other_hashes", ())]
+        return any(self.pseudonyms.of(FORGOTTEN, it) in self.forgotten for it in ids if it)
 
     def _store_frames(self, scan: Scan, job: Fields, masks: PartWriter, set_aside: SetAside) -> Fields:
         """A cine's frames and a scan's masks, in one pass."""
@@ -131,7 +162,7 @@ class Decoder:
             video.append(pixels)
             return frame
 
-        with PartWriter(self.store, "videos", {"pixels": pa.binary(scan.first_frame.size)}) as video:
+        with new_part(self.store, "videos") as video:
             frames = map(stored, scan.frames()) if scan.frame_count > 1 else scan.frames()
             receipt = self._try_masks(scan, frames, job, masks, set_aside) if job["mask"] else {}
             for _ in frames:
@@ -147,10 +178,10 @@ class Decoder:
                 pairs = zip(scan.masks(path), frames, strict=False)
                 return _store_masks(pairs, scan.frame_count > 1, masks) | {"mask_stamp": job["mask_stamp"]}
         except Skipped as skipped:
-            if skipped.reason != Reason.BAD_MASK:
+            if skipped.reason not in (Reason.BAD_MASK, Reason.UNREADABLE):
                 raise
             set_aside.add(job["mask_stamp"], skipped)
-            unread = getattr(skipped.__cause__, "reason", None) == Reason.UNREADABLE
+            unread = Reason.UNREADABLE in (skipped.reason, getattr(skipped.__cause__, "reason", None))
             return {} if unread else {"mask_stamp": job["mask_stamp"]}
 
     def _read_ahead(self, files: pl.Series) -> None:
@@ -165,10 +196,37 @@ class Decoder:
                 finally:
                     os.close(descriptor)
 
-    def _on_disk(self, file: str) -> AbstractContextManager[str]:
-        if self.root.startswith(S3):
-            return Store(self.root).local_copy(file)
-        return nullcontext(f"{self.root}/{self.real_names.get(file, file)}")
+    @contextmanager
+    def _on_disk(self, file: str) -> Iterator[str]:
+        if not self.root.startswith(S3):
+            yield f"{self.root}/{self.real_names.get(file, file)}"
+            return
+        try:
+            with Store(self.root).local_copy(file) as path:
+                yield path
+        except UnreadableFile as error:
+            detail = f"The object cannot be fetched: {error.cause}. Restore it, or check its permissions."
+            raise Skipped(Reason.UNREADABLE, detail) from None
+
+
+def namesake(pseudonyms: Pseudonyms, patient_tag: str | None, issuer_tag: str | None) -> str:
+    """The pseudonym of someone whose patient id another issuer has given to another person."""
+    return pseudonyms.of("patient", patient_tag, issuer_tag)
+
+
+def _still_hash(frame: np.ndarray) -> str:
+    return digest(to_still(frame).tobytes())
+
+
+def _hash_of_bytes(path: str) -> str:
+    with decoding(), Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _store_clip(scan: Scan, clips: PartWriter) -> Fields:
+    stills, numbers = clip_of(scan)
+    rows = [clips.append(still.tobytes()) for still in stills]
+    return {"clip_part": clips.name, "clip_row": rows[0], "clip_frames": numbers, "clip_hash": digest(stills.tobytes())}
 
 
 def _store_masks(pairs: Iterator[tuple[np.ndarray, np.ndarray]], is_cine: bool, masks: PartWriter) -> Fields:

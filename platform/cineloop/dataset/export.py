@@ -1,6 +1,5 @@
 """Stored stills as pictures, with a sheet that ingest reads back."""
 
-import csv
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
@@ -9,12 +8,13 @@ from pathlib import Path
 import polars as pl
 
 from cineloop.console import progress
-from cineloop.cores import core_count
 from cineloop.dataset.reader import Dataset
+from cineloop.dataset.spreadsheet import csv_bytes
 from cineloop.dataset.storage import filling
-from cineloop.labels import Split
+from cineloop.labels import DIAGNOSIS, VIEW, Split
+from cineloop.parallel import core_count
 from cineloop.sources import PHANTOM_MARK
-from cineloop.sources.sheet import KEPT
+from cineloop.sources.cells import KEPT
 from cineloop.sources.spelling import EXPORTED_FROM, as_text
 from cineloop.sources.stills import as_png
 
@@ -53,20 +53,21 @@ def _write_pictures(dataset: Dataset, rows: pl.DataFrame, folder: Path) -> None:
 
 
 def _write_sheet(dataset: Dataset, rows: pl.DataFrame, notes: Mapping[str, Sequence[object]], path: Path) -> None:
+    always = (VIEW.name, DIAGNOSIS.name, *(label.name for label in dataset.manifest.labels))
     # The stored labels, not a scheme's: read back, a hidden label would be taken as removed.
     sheet = rows.select(
         pl.format("images/{}.png", "image").alias("file"),
         pl.when(pl.col("given_patient").is_not_null()).then("patient"),
         pl.when(pl.coalesce("given_patient", "given_study").is_not_null()).then("study"),
-        "view",
-        "diagnosis",
-        *(column for column in ("grade", "maneuver") if dataset.images[column].is_not_null().any()),
+        *(name for name in dataset.labels if name in always or dataset.images[name].count()),
         *(["split"] if (dataset.images["split"] != Split.TRAIN).any() else []),
     )
-    columns = sheet.to_dict() | {name: rows[KEPT + name] for name in dataset.kept_columns} | dict(notes)
-    columns[EXPORTED_FROM] = [dataset.mark] * len(rows)
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(as_text, columns))
-        for line in zip(*columns.values(), strict=True):
-            writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in line)
+    kept = {name: rows[KEPT + name] for name in dataset.kept_columns if name not in sheet.columns}
+    columns = sheet.to_dict() | kept | dict(notes) | {EXPORTED_FROM: [dataset.marks[0]] * len(rows)}
+    table = pl.DataFrame(
+        {
+            as_text(name): [as_text(cell) if isinstance(cell, str) else cell for cell in cells]
+            for name, cells in columns.items()
+        }
+    )
+    path.write_bytes(csv_bytes(table))

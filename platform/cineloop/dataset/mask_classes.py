@@ -19,8 +19,10 @@ VIDEOS_CHECKED, FRAMES_CHECKED = 12, 24
 CLEAR_FILLING = 10  # grey levels by which one side brightens more than the other
 
 
-def name_masks(top: int, given: Sequence[str], earlier: Sequence[str], others_have_masks: bool) -> tuple[str, ...]:
-    """The names for values up to `top`, from those `given` for this source and the dataset's `earlier` ones."""
+def name_masks(given: Sequence[str], earlier: Sequence[str], others_have_masks: bool) -> list[str]:
+    """The names of the values from 1 up, from those `given` for this source and the dataset's `earlier` ones."""
+    if not all(name.strip() for name in given):
+        raise InputError("--mask-classes has an empty name. Name each value from 1 up.")
     given = [name.upper() if name.upper() in Structure.__members__ else str(name) for name in given]
     if len(set(given)) < len(given):
         raise InputError(f"--mask-classes names a class twice: {' '.join(given)}.")
@@ -30,12 +32,22 @@ def name_masks(top: int, given: Sequence[str], earlier: Sequence[str], others_ha
             f"The dataset's masks are {' '.join(earlier)}, and this source's are {' '.join(given)}. One value would "
             "mean two things. Ingest this source into a dataset of its own."
         )
-    names = max(given, earlier, key=len) if others_have_masks else given or earlier
-    if top > (len(names) or MOST_UNNAMED):
-        raise InputError(
-            f"A mask has the value {top}, and {len(names)} class(es) are named. Masks must hold 0 for background and "
-            "1, 2, ... for the classes that --mask-classes names."
-        )
+    return max(given, earlier, key=len) if others_have_masks else given or earlier
+
+
+def too_high(tops: pl.Series, names: Sequence[str]) -> tuple[pl.Series, str]:
+    """Which of a source's masks have a value that names no class, and what to do. If most have, the names are wrong."""
+    wrong = (tops > (len(names) or MOST_UNNAMED)).fill_null(False)
+    fault = (
+        f"has the value {{}}, and {len(names)} class(es) are named. Masks must hold 0 for background and 1, 2, ... for "
+        "the classes that --mask-classes names."
+    )
+    if wrong.sum() > max(1, tops.count() / 2):
+        raise InputError(f"A mask {fault.format(tops.max())}")
+    return wrong, f"It {fault}"
+
+
+def stored_names(top: int | None, names: Sequence[str]) -> tuple[str, ...]:
     return tuple(names or (f"{UNNAMED}{value}" for value in range(1, top + 1))) if top else ()
 
 

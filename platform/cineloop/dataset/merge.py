@@ -1,101 +1,143 @@
-"""Folding one source's scans and labels into a dataset's images table."""
+"""Folding one source's scans and labels into a dataset's records."""
+
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+from cineloop.dataset.plan import is_in
 from cineloop.dataset.pseudonyms import Pseudonyms
-from cineloop.dataset.splits import LABELLED
-from cineloop.labels import Split
-from cineloop.schemas.tables import Images, Stored
+from cineloop.errors import InputError
+from cineloop.labels import Label
+from cineloop.schemas.tables import Stored, label_type
+from cineloop.sources.cells import KEPT
 from cineloop.sources.labelling import renamed_together
-from cineloop.sources.problems import Problem, counted
-from cineloop.sources.sheet import KEPT
+from cineloop.sources.problems import counted, some
 
-LABELS = ("view", "diagnosis", "grade", "maneuver", "given_split")
 MASK_COLUMNS = [column for column in Stored.column_names() if column.startswith("mask_")]
+# What holds of a file whatever its picture.
+FACTS = ["latest_id", "given_patient", "given_study", "sheet", "origin", "file_hash", "patient_tag", "issuer_tag"]
+PICTURE = [column for column in Stored.column_names() if column not in (*FACTS, "other_hashes")]
 
 
 def merge(
-    earlier: pl.DataFrame, scans: pl.DataFrame, pseudonyms: Pseudonyms, sheet: str | None, masks_are_named: bool
-) -> tuple[pl.DataFrame, list[Problem]]:
-    """The images table after an ingest. `split` is null for patients who have none yet.
+    earlier: pl.DataFrame,
+    scans: pl.DataFrame,
+    labels: Sequence[Label],
+    pseudonyms: Pseudonyms,
+    sheet: str | None,
+    masks_are_named: bool,
+) -> tuple[pl.DataFrame, list[str]]:
+    """The records after an ingest, and remarks. `split` is null for patients who have none yet.
 
     Args:
-        scans: One row an image, as `settle` gives it, with the Stored columns and `exported`, which marks a still
+        scans: One row an image, as `settle` gives it, with the Stored columns and `_exported`, which marks a still
             that came from this dataset and only brings labels back.
-        sheet: The name of the source's sheet.
+        sheet: Keyed hash of the name of the source's sheet.
         masks_are_named: Whether the source says which files have masks. If not, earlier masks stay.
     """
-    this_sheet = pl.lit(sheet and pseudonyms.of("label sheet", sheet), pl.String)
-    # A blank cell removes a label, and so does a row that has gone from its sheet. Another sheet's silence does not.
-    row_has_gone = ~pl.col("exported") & pl.col("sheet").eq_missing(this_sheet)
-    scans = (
-        scans.rename({"patient": "given_patient", "study": "given_study", "split": "given_split"}, strict=False)
-        .join(earlier.select("image", "sheet"), on="image", how="left")
-        .with_columns(clears=pl.col("has_row") | row_has_gone, sheet=pl.when("has_row").then(this_sheet))
+    scans = scans.rename({"patient": "given_patient", "study": "given_study", "split": "given_split"}, strict=False)
+    before = scans.select("image").join(earlier, on="image", how="left", maintain_order="left")
+    # A blank cell removes a label, and so does a row that has gone from its sheet. Another sheet's silence does not,
+    # nor does a row that excludes, nor a row that a moved file has left behind.
+    has_row, moved = pl.col("has_row") & ~pl.col("excluded"), pl.col("origin") != before["origin"]
+    row_has_gone = ~pl.col("has_row") & ~pl.col("_exported") & ~moved & (before["sheet"] == pl.lit(sheet, pl.String))
+    scans = scans.with_columns(
+        _clears=has_row | row_has_gone.fill_null(False),
+        sheet=pl.when(has_row).then(pl.lit(sheet, pl.String)).when(~moved).then(before["sheet"]),
     )
-    table, notes = _with_files(_unsettle_pool(earlier), scans, masks_are_named)
-    table = _with_ids(table, pseudonyms)
+    table, remarks = _with_files(earlier, scans, masks_are_named)
+    table, speaking = _with_ids(table, pseudonyms), scans.filter(~pl.col("excluded"))
 
-    for column in (column for column in LABELS if column in scans.columns):
-        table = _relabel(table, scans.filter(pl.col("clears") | pl.col(column).is_not_null()), column)
+    for label in labels:
+        table = _with_columns(table, [label.name, f"source_{label.name}"], label_type(label))
+        if table[label.name].dtype != label_type(label):
+            raise InputError(f"A dataset's {label.name} cannot be {label.describe()}. Give this label another name.")
+        if label.name in scans.columns:
+            table = _relabel(table, speaking, label.name, label.level)
+        if label.level != "file":
+            values = pl.col(label.name).drop_nulls()
+            table = table.with_columns(pl.when(values.n_unique() == 1).then(values.first()).over(label.level))
+    if "given_split" in scans.columns:
+        table = _relabel(table, speaking.filter(~pl.col("included")), "given_split", "patient")
     for column in (column for column in scans.columns if column.startswith(KEPT)):
-        if column not in table.columns:
-            table = table.with_columns(pl.lit(None, pl.String).alias(column))
-        table = table.update(scans.filter("clears").select("image", column), on="image", include_nulls=True)
-    diagnoses = pl.col("diagnosis").drop_nulls()
-    table = table.with_columns(diagnosis=pl.when(diagnoses.n_unique() == 1).then(diagnoses.first()).over("study"))
-    return table, [Problem(kind="note", message=note) for note in (*notes, *_changes(earlier, table))]
+        table = _with_columns(table, [column], pl.String())
+        said = speaking.filter(pl.col("_clears") | pl.col(column).is_not_null()).select("image", column)
+        table = table.update(said, on="image", include_nulls=True)
+    return table, [*remarks, *_changes(earlier, table, [label.name for label in labels])]
+
+
+def with_stored_classes(label: Label, records: pl.DataFrame) -> Label:
+    """A spec, or an ingest that ran at the same time, may not know every class that is stored."""
+    if label.kind == "number":
+        return label
+    stored = set(records[label.name].drop_nulls().unique().cast(pl.String))
+    strays = sorted(stored - {*label.classes, *label.super_classes})
+    if strays and label.kind == "ordered":
+        raise InputError(
+            f"The dataset has the {label.name} {some(strays)}, and its classes would be {some(label.classes)}. "
+            "Give every class its place in --label-spec."
+        )
+    return label.model_copy(update={"classes": (*label.classes, *strays)})
 
 
 def spare_later_labels(
-    scans: pl.DataFrame, exported: pl.DataFrame, now: pl.DataFrame
-) -> tuple[pl.DataFrame, list[Problem]]:
+    scans: pl.DataFrame, exported: pl.DataFrame, now: pl.DataFrame, labels: Sequence[Label]
+) -> tuple[pl.DataFrame, list[str]]:
     """A cell that is as it was exported says nothing. Someone else may have changed that label meanwhile."""
     then, now = (
         scans.select("image").join(table, on="image", how="left", maintain_order="left") for table in (exported, now)
     )
-    spared = pl.Series([False] * len(scans))
+    spared, names = pl.Series([False] * len(scans)), ["split", *(label.name for label in labels)]
     for column in scans.columns:
-        if (column in (*LABELS[:4], "split") or column.startswith(KEPT)) and column in now.columns:
+        if (column in names or column.startswith(KEPT)) and column in now.columns:
             cell, later = scans[column], now[column].cast(scans[column].dtype)
             untouched = cell.eq_missing(then[column].cast(cell.dtype)) if column in then.columns else cell.is_null()
-            is_spared = scans["exported"] & scans["has_row"] & untouched & cell.ne_missing(later)
+            is_spared = scans["_exported"] & scans["has_row"] & untouched & cell.ne_missing(later)
             scans = scans.with_columns(later.zip_with(is_spared, cell))
             spared |= is_spared
-    message = (
+    remark = (
         f"The sheet left the labels of {counted(int(spared.sum()), 'image')} alone, since those changed after this "
         "export and their cells did not. To change one back, export again."
     )
-    return scans, [Problem(kind="note", message=message)] if spared.any() else []
+    return scans, [remark] if spared.any() else []
 
 
 def _with_files(earlier: pl.DataFrame, scans: pl.DataFrame, masks_are_named: bool) -> tuple[pl.DataFrame, list[str]]:
     """New images are added. Known ones keep the frames and masks that this ingest does not ask for."""
-    fresh = scans.filter(~pl.col("exported"))
+    fresh = scans.filter(~pl.col("_exported")).with_columns(_unmasks=pl.col("_clears") & masks_are_named)
     # A changed file replaces its old self, but a tagged one under a name that is used again is another scan.
-    known = earlier.filter(
-        ~pl.col("origin").is_in(fresh["origin"].implode())
-        | pl.col("image").is_in(scans["image"].implode())
-        | pl.col("patient_tag").is_not_null()
+    changed = is_in(fresh["origin"], "origin") & ~is_in(scans["image"], "image") & pl.col("patient_tag").is_null()
+    known = earlier.filter(~changed)
+
+    old = known.select("image", pl.col(*PICTURE, "other_hashes").name.prefix("_"))
+    hashes = pl.concat_list("other_hashes", "_other_hashes", "_pixel_hash")
+    again = fresh.join(old, on="image").with_columns(
+        _differs=pl.any_horizontal(pl.col(c) != pl.col(f"_{c}") for c in ("pixel_hash", "frames", "height", "width")),
+        _outdated=pl.col("_preprocessing") < pl.col("preprocessing"),
+        other_hashes=hashes.list.eval(pl.element().unique().sort()),
     )
-    replaced = len(earlier) - len(known)
-    notes = [f"{replaced:,} file(s) changed since they were ingested, and replace their earlier images."]
-
-    facts = ["image", "given_patient", "given_study", "sheet", *Stored.column_names()]
-    again = fresh.join(known, on="image", how="semi")
-    mirrored = again.join(known, on=["image", "pixel_hash"], how="anti").select("image", *Stored.column_names())
-    known = known.update(again.select(facts), on="image").update(mirrored, on="image", include_nulls=True)
-    if masks_are_named:
-        known = known.update(again.filter("clears").select("image", *MASK_COLUMNS), on="image", include_nulls=True)
-    new = fresh.select(facts).join(known, on="image", how="anti")
-    return pl.concat([known, new], how="diagonal", rechunk=False), notes if replaced else []
-
-
-def _unsettle_pool(images: pl.DataFrame) -> pl.DataFrame:
-    """Until a dataset holds someone out, its unlabelled patients are in train only for want of a label."""
-    if (images["split"] != Split.TRAIN).any():
-        return images
-    return images.with_columns(split=pl.when(LABELLED.any().over("patient")).then("split"))
+    # A mask fits only the picture that it was cut to.
+    would_lose_mask = pl.col("_mask_part").is_not_null() & pl.col("mask_part").is_null() & ~pl.col("_unmasks")
+    waits = pl.col("_differs") & pl.col("_outdated") & would_lose_mask
+    decoded = again.filter(pl.col("still_part").is_not_null() & ~waits)
+    known = (
+        known.update(again.select("image", *FACTS, "other_hashes"), on="image")
+        .update(again.select("image", "sheet"), on="image", include_nulls=True)
+        .update(decoded.select("image", *PICTURE), on="image")
+        .update(decoded.filter("_differs").select("image", *PICTURE), on="image", include_nulls=True)
+        .update(decoded.filter("_unmasks").select("image", *MASK_COLUMNS), on="image", include_nulls=True)
+    )
+    new = fresh.join(known, on="image", how="anti").select("image", *FACTS, *PICTURE, "other_hashes")
+    counts = {
+        "changed since they were ingested, and replace their earlier images": len(earlier) - len(known),
+        "are now read better, and their new pictures replace the old": len(decoded.filter("_differs", "_outdated")),
+        "keep their earlier pictures until they are ingested with the sheet that names their masks": len(
+            again.filter(waits, ~pl.col("excluded"))
+        ),
+    }
+    table = pl.concat([known, new], how="diagonal", rechunk=False)
+    table = table.with_columns(pl.col("other_hashes").list.set_difference(pl.concat_list("pixel_hash")).list.sort())
+    return table, [f"{count:,} file(s) {what}." for what, count in counts.items() if count]
 
 
 def _with_ids(table: pl.DataFrame, pseudonyms: Pseudonyms) -> pl.DataFrame:
@@ -113,33 +155,34 @@ def _with_ids(table: pl.DataFrame, pseudonyms: Pseudonyms) -> pl.DataFrame:
     return table.with_columns(found["study"])
 
 
-def _relabel(table: pl.DataFrame, scans: pl.DataFrame, column: str) -> pl.DataFrame:
+def _with_columns(table: pl.DataFrame, names: list[str], dtype: pl.DataType) -> pl.DataFrame:
+    return table.with_columns(pl.lit(None, dtype).alias(name) for name in names if name not in table.columns)
+
+
+def _relabel(table: pl.DataFrame, scans: pl.DataFrame, column: str, level: str) -> pl.DataFrame:
     """A label changes only where its sheet has changed, so an unchanged source does not undo a correction."""
-    said = table.select("image").join(
-        scans.select("image", "exported", new=column), on="image", how="left", maintain_order="left"
-    )
-    new, exported, source = pl.col("new"), pl.col("exported"), pl.col(f"source_{column}")
-    as_exported = pl.col("split" if column == "given_split" else column)
-    changed = exported.is_not_null() & new.ne_missing(pl.when(exported).then(as_exported).otherwise(source))
-    table = table.with_columns(said["exported"], said["new"]).with_columns(changed=changed)
-    changed = pl.col("changed")
-    value = pl.when(changed).then(new).otherwise(column)
-    if column in ("diagnosis", "given_split"):
-        # An export may hold only some of a study's or a patient's stills; what it changes holds for them all.
-        unit, spreads = ("study", changed) if column == "diagnosis" else ("patient", changed & exported)
-        spread = pl.when(spreads).then(new).max().over(unit)
-        value = pl.when(spreads.any().over(unit)).then(spread).otherwise(value)
-    table = table.with_columns(
-        value.alias(column), pl.when(~exported).then(new).otherwise(source).alias(f"source_{column}")
-    )
-    return table.drop("exported", "new", "changed").cast({column: Images.columns()[column].dtype})
+    said = scans.filter(pl.col("_clears") | pl.col(column).is_not_null())
+    said = said.select("image", "_exported", _new=pl.col(column).cast(table[column].dtype))
+    new, exported, source = pl.col("_new"), pl.col("_exported"), f"source_{column}"
+    is_split = column == "given_split"
+    before = pl.when(exported).then("split" if is_split else column).otherwise(source)
+    table = table.join(said, on="image", how="left", maintain_order="left")
+    table = table.with_columns(_changed=exported.is_not_null() & new.ne_missing(before))
+    value = pl.when("_changed").then(new).otherwise(column)
+    if level != "file":
+        # A source may hold only some of a study's or a patient's files; what it changes holds for them all. But only
+        # an export moves a patient whom another source has given a split.
+        spreads = pl.col("_changed") & (exported | (not is_split))
+        value = pl.when(spreads.any().over(level)).then(pl.when(spreads).then(new).max().over(level)).otherwise(value)
+    table = table.with_columns(value.alias(column), pl.when(~exported).then(new).otherwise(source).alias(source))
+    return table.drop("_exported", "_new", "_changed")
 
 
-def _changes(earlier: pl.DataFrame, table: pl.DataFrame) -> list[str]:
-    both, notes = earlier.select("image", *LABELS[:4]).join(table.select("image", *LABELS[:4]), on="image"), []
-    for column in LABELS[:4]:
-        old, new = both[column], both[f"{column}_right"]
+def _changes(earlier: pl.DataFrame, table: pl.DataFrame, names: list[str]) -> Iterator[str]:
+    names = [name for name in names if name in earlier.columns]
+    both = table.select("image", *names).join(earlier.select("image", pl.col(names).name.prefix("_")), on="image")
+    for name in names:
+        old, new = both[f"_{name}"], both[name]
         for count, what in (((old != new).sum(), "changed"), ((old.is_not_null() & new.is_null()).sum(), "removed")):
             if count:
-                notes.append(f"The {column} of {counted(int(count), 'image')} was {what}.")
-    return notes
+                yield f"The {name} of {counted(int(count), 'image')} was {what}."

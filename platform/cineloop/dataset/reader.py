@@ -2,31 +2,45 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
-from cineloop.dataset.parts import PIXELS_A_READ, READERS, gather_rows, read_rows, stream_rows
+from cineloop.dataset import migration
+from cineloop.dataset.parts import PIXELS_A_READ, READERS, gather_rows, read_rows, read_table, stream_rows
 from cineloop.dataset.storage import Store, absolute
 from cineloop.errors import InputError
 from cineloop.labels import READY_MADE, Label, Split
 from cineloop.schemas.manifest import FORMAT_VERSION, Manifest
-from cineloop.sources.layouts.tmed2_schemes import DEFAULT_SCHEME, SchemeFlags, as_flags, chosen_scheme
-from cineloop.sources.sheet import KEPT
+from cineloop.sources.cells import KEPT
+from cineloop.sources.clips import CLIP_FRAMES
+from cineloop.sources.layouts.tmed2_schemes import DEFAULT_SCHEME, as_flags, chosen_scheme
 from cineloop.sources.stills import Preprocessing
 
-FOLDERS = ("manifests", "tables", "stills", "videos", "masks", "receipts")
+FOLDERS = ("manifests", "tables", "stills", "clips", "videos", "masks", "receipts", "forgotten")
 COMMON_COLUMNS = ("image", "patient", "study", "split", "pixel_hash")
-STILL_COLUMNS = (*COMMON_COLUMNS, "view", "diagnosis")
+STILL_COLUMNS = (*COMMON_COLUMNS, "view", "diagnosis", "clip_length", "fps")
 VIDEO_COLUMNS = (*COMMON_COLUMNS, "frames", "height", "width", "fps", "grade", "maneuver")
 MASK_COLUMNS = (*COMMON_COLUMNS, "frame", "frames", "height", "width", "spacing_y_mm", "spacing_x_mm", "view")
+CLIP_LENGTH = pl.col("clip_frames").list.len().fill_null(1).cast(pl.Int32).alias("clip_length")
+HIDE = "hide_"
+AT_VERSION = r"(.+)@(\d{1,9})"
+
+
+class Clips(NamedTuple):
+    """A clip of fewer than 16 frames repeats its last, and a still is a clip of one."""
+
+    pixels: np.ndarray  # uint8 (n, 16, 112, 112)
+    lengths: np.ndarray  # (n,)
+    seconds: np.ndarray  # float32 (n, 16), from the first frame; NaN where the frame rate is unknown
 
 
 def manifest_name(version: int) -> str:
@@ -51,16 +65,15 @@ def _why_not(store: Store) -> str:
 
 def apply_scheme(images: pl.DataFrame, folds: pl.DataFrame, drop_leaks: bool) -> pl.DataFrame:
     """The images that one scheme's rows of the folds table use, with its splits and without the labels it hides."""
-    listed = pl.col("hide_view").is_not_null()
+    hidden = [name for name in images.columns if HIDE + name in folds.columns]
+    folds = folds.select("image", *(pl.col(HIDE + name).alias(f"_{name}") for name in hidden), _=pl.struct("split"))
     used = (
-        images.join(folds, on="image", how="left", suffix="_of_fold", maintain_order="left")
+        images.join(folds, on="image", how="left", maintain_order="left")
         .with_columns(
-            split=pl.when(listed).then("split_of_fold").otherwise("split"),
-            view=pl.when("hide_view").then(None).otherwise("view"),
-            diagnosis=pl.when("hide_diagnosis").then(None).otherwise("diagnosis"),
+            *(pl.when(pl.col(f"_{name}")).then(None).otherwise(name).alias(name) for name in hidden),
+            split=pl.when(pl.col("_").is_not_null()).then(pl.col("_").struct["split"]).otherwise("split"),
         )
-        .filter(pl.col("split").is_not_null())
-        .select(images.columns)
+        .filter(pl.col("split").is_not_null())[images.columns]
     )
     if not drop_leaks:
         return used
@@ -83,29 +96,34 @@ class Dataset:
 
     @classmethod
     def open(cls, location: str | os.PathLike[str], version: int | None = None) -> Self:
-        """The newest version, unless one is named."""
+        """The newest version, unless one is named, here or as `LOCATION@3`. An open dataset is given back."""
+        if isinstance(location, cls) and version is None:
+            return location
         store = Store(absolute(location))
         found = versions(store)
+        if not found and version is None and (named := re.fullmatch(AT_VERSION, store.location)):
+            return cls.open(named[1], int(named[2]))
         if not found:
             raise InputError(f"{store.location} is not a dataset{_why_not(store)}")
         if version is not None and version not in found:
             raise InputError(f"{store.location} has no version {version}: its newest is {max(found)}.")
         name = manifest_name(version or max(found))
-        with store.reading(name) as file:
-            content = file.read()
         try:
-            fields = json.loads(content)
-            if fields["format_version"] == FORMAT_VERSION:
-                return cls(store, Manifest.model_validate(fields))
+            fields = json.loads(store.read(name))
+            if fields["format_version"] <= FORMAT_VERSION:
+                return cls(store, migration.manifest(fields))
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{store.path(name)} is damaged. Remove it to go back to the version before.") from None
         raise InputError(
-            f"{store.location} has format {fields['format_version']}, and this cineloop reads format "
+            f"{store.location} has format {fields['format_version']}, and this cineloop reads up to format "
             f"{FORMAT_VERSION}. Use the cineloop that wrote it, or ingest the source into a new dataset."
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.store, self.manifest)  # without the cached table
+
+    def __fspath__(self) -> str:
+        return self.location
 
     @property
     def location(self) -> str:
@@ -120,9 +138,9 @@ class Dataset:
         return self.manifest.fingerprint
 
     @property
-    def mark(self) -> str:
-        """Names this version in a spreadsheet, which could take the fingerprint itself for a number."""
-        return f"v{self.version}-{self.fingerprint[:8]}"
+    def marks(self) -> list[str]:
+        """What names this version in a spreadsheet, which could take a fingerprint for a number: now, and earlier."""
+        return [f"v{self.version}-{it[:8]}" for it in (self.fingerprint, *self.manifest.former_fingerprints)]
 
     @property
     def synthetic(self) -> bool:
@@ -135,13 +153,12 @@ class Dataset:
     @property
     def schemes(self) -> tuple[str, ...]:
         """The split schemes that can be chosen."""
-        named = (SchemeFlags(dev_size=size, fold=fold).scheme for size, fold in self.manifest.schemes)
-        return tuple(named) or (DEFAULT_SCHEME,)
+        return self.manifest.schemes or (DEFAULT_SCHEME,)
 
     @property
     def labels(self) -> dict[str, Label]:
-        """By name. `stills()` has a column for each."""
-        return {label.name: label for label in READY_MADE}
+        """By name. `stills()`, `videos()` and `masks()` have a column for each. A ready-made one may be all null."""
+        return {label.name: label for label in (*READY_MADE, *self.manifest.labels)}
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -158,15 +175,26 @@ class Dataset:
     @cached_property
     def images(self) -> pl.DataFrame:
         """The images table as it is stored, with every label and under no scheme."""
-        return read_table(self.store, self.manifest.images)
+        return migration.images(read_table(self.store, self.manifest.images), self.manifest)
+
+    @property
+    def excluded(self) -> pl.DataFrame | None:
+        """The images that a sheet has put away, with the labels and splits that would come back with them."""
+        return read_table(self.store, self.manifest.excluded) if self.manifest.excluded else None
+
+    @property
+    def records(self) -> pl.DataFrame:
+        """`images`, then `excluded`."""
+        excluded = self.excluded
+        return self.images if excluded is None else pl.concat([self.images, excluded])
 
     @property
     def folds(self) -> pl.DataFrame:
-        return read_table(self.store, self.manifest.folds)
+        return migration.folds(read_table(self.store, self.manifest.folds))
 
     def stills(self, scheme: str | None = None, **flags: int) -> pl.DataFrame:
         """One row a still that the scheme uses. The unlabelled pool is the rows whose split is train."""
-        return self._public(self.used(scheme, **flags), STILL_COLUMNS)
+        return self._public(self.used(scheme, **flags).with_columns(CLIP_LENGTH), STILL_COLUMNS)
 
     def videos(self, scheme: str | None = None, **flags: int) -> pl.DataFrame:
         """One row a cine that is stored whole. It shares its `image` with the still of its first frame."""
@@ -183,20 +211,47 @@ class Dataset:
             choices = "; ".join(map(as_flags, self.schemes))
             fix = f"It has: {choices}." if self.manifest.schemes else "Only TMED-2 has them, so leave both out."
             raise InputError(f"{self.location} has no {as_flags(scheme)}. {fix}")
-        return apply_scheme(self.images, self.folds.filter(**dict(SchemeFlags.of(scheme))), self.manifest.drop_leaks)
+        return apply_scheme(self.images, self.folds.filter(scheme=scheme), self.manifest.drop_leaks)
 
-    def pixels(self, images: Sequence[str] | pl.Series) -> np.ndarray:
-        """Those stills, in that order, as uint8 (n, 112, 112)."""
-        rows = self._look_up(images, "still_part", "still_row").with_row_index("place")
+    def pixels(
+        self, images: Sequence[str] | pl.Series, positions: Sequence[int] | np.ndarray | None = None
+    ) -> np.ndarray:
+        """Those stills, in that order, as uint8 (n, 112, 112).
+
+        `positions`, one an image, choose other frames of their clips, and wrap around at a clip's length.
+        """
+        rows = self._look_up(images, "still_part", "still_row", "clip_part", "clip_row", "clip_frames")
+        position = pl.lit(0 if positions is None else pl.Series(positions, dtype=pl.Int64)) % CLIP_LENGTH
+        in_clip = pl.when(position > 0)
+        rows = rows.select(
+            part=in_clip.then("clip_part").otherwise("still_part"),
+            row=in_clip.then(pl.col("clip_row") + position).otherwise("still_row"),
+        ).with_row_index("place")
         size = self.preprocessing.still_size
         out = np.empty((len(rows), size, size), np.uint8)
 
         def read(part: pl.DataFrame) -> None:
-            read_rows(self.store, part["still_part"][0], part["still_row"].to_numpy(), out, part["place"].to_numpy())
+            read_rows(self.store, part["part"][0], part["row"].to_numpy(), out, part["place"].to_numpy())
 
         with ThreadPoolExecutor(READERS) as threads:
-            list(threads.map(read, rows.partition_by("still_part")))
+            list(threads.map(read, rows.partition_by("part")))
         return out
+
+    def clips(self, images: Sequence[str] | pl.Series) -> Clips:
+        """The clips of those images, in that order."""
+        images = pl.Series(images, dtype=pl.String)
+        rows = self._look_up(images, "still_part", "clip_frames", "fps").with_columns(CLIP_LENGTH)
+        lengths = rows["clip_length"].to_numpy()
+        positions = np.minimum(np.arange(CLIP_FRAMES), lengths[:, np.newaxis] - 1)
+        each = np.arange(len(rows)).repeat(CLIP_FRAMES)
+        numbers = pl.col("clip_frames").list
+        seconds = rows[each].select((numbers.get(pl.lit(positions.ravel())) - numbers.first()) / pl.col("fps"))
+        pixels = self.pixels(images.gather(each), positions.ravel())
+        return Clips(
+            pixels.reshape(*positions.shape, *pixels.shape[1:]),
+            lengths,
+            seconds.to_numpy().astype(np.float32).reshape(positions.shape),
+        )
 
     def frames(self, image: str, chosen: Sequence[int] | None = None, chunk: int = 32) -> Iterator[np.ndarray]:
         """A video's frames, or only the chosen ones in that order, as uint8 (up to `chunk`, height, width) arrays."""
@@ -219,7 +274,9 @@ class Dataset:
                 yield frame.reshape(height, width), mask.reshape(height, width)
 
     def _public(self, rows: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
-        return rows.select(*columns, *(pl.nth(rows.get_column_index(KEPT + c)).alias(c) for c in self.kept_columns))
+        columns = list(dict.fromkeys([*columns, *self.labels]))
+        kept = (name for name in self.kept_columns if name not in columns)  # unless it has since become a label
+        return rows.select(*columns, *(pl.nth(rows.get_column_index(KEPT + name)).alias(name) for name in kept))
 
     def _look_up(self, images: Sequence[str] | pl.Series, *columns: str) -> pl.DataFrame:
         asked = pl.Series("image", images, dtype=pl.String).to_frame()
@@ -231,12 +288,3 @@ class Dataset:
 
 
 open_dataset = Dataset.open
-
-
-def read_table(store: Store, name: str) -> pl.DataFrame:
-    with store.reading(name) as file:
-        content = file.read()
-    try:
-        return pl.read_parquet(content)
-    except pl.exceptions.PolarsError:
-        raise InputError(f"{store.path(name)} is damaged. Restore it, or ingest into a new dataset.") from None

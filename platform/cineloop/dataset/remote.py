@@ -9,10 +9,13 @@ import polars as pl
 from cineloop.dataset.storage import Store
 from cineloop.errors import InputError
 from cineloop.sources.listing import SHEET_SUFFIXES, Source, describe
+from cineloop.sources.sheet import NO_REQUEST, LabelRequest
 from cineloop.sources.walk import FILES
 
 
-def list_remote_source(location: str, labels: str | Path | None, keep: Sequence[str], dataset: str) -> Source:
+def list_remote_source(
+    location: str, labels: str | Path | None, keep: Sequence[str], dataset: str, request: LabelRequest = NO_REQUEST
+) -> Source:
     """Only its sheets are fetched. Each worker fetches its own scans."""
     store = Store(location)
     with store.errors():
@@ -31,4 +34,4 @@ def list_remote_source(location: str, labels: str | Path | None, keep: Sequence[
         for file in files["file"]:
             if file.lower().endswith(SHEET_SUFFIXES) and (root / file).resolve().is_relative_to(root.resolve()):
                 store.fetch(file, root / file)
-        return describe(root, files, labels, keep)
+        return describe(root, files, labels, keep, request)

@@ -3,61 +3,98 @@
 import hashlib
 import json
 import uuid
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
 
-from cineloop.dataset.reader import Dataset, manifest_name
+from cineloop.dataset.exclusions import IS_EXCLUDED
+from cineloop.dataset.reader import HIDE, Dataset, manifest_name
 from cineloop.dataset.splits import signature
 from cineloop.dataset.storage import Store
-from cineloop.errors import InputError
-from cineloop.schemas.manifest import Manifest
+from cineloop.errors import InputError, UnreadableFile
+from cineloop.labels import READY_MADE
+from cineloop.schemas.manifest import FORMAT_VERSION, Manifest
 from cineloop.schemas.tables import Folds, Images
-from cineloop.sources.sheet import KEPT
+from cineloop.sources.cells import KEPT
+from cineloop.sources.layouts.tmed2_schemes import as_flags
 
-LABELS = ("split", "view", "diagnosis", "grade", "maneuver")
-CONTENT = ("pixel_hash", "video_hash", "mask_hash", "fps", "spacing_y_mm", "spacing_x_mm")
+CONTENT = ("pixel_hash", "video_hash", "mask_hash", "fps", "spacing_y_mm", "spacing_x_mm", "clip_hash")
 
 
 def write_version(
-    store: Store, previous: Dataset | None, images: pl.DataFrame, folds: pl.DataFrame, **facts: Any
+    store: Store, previous: Dataset | None, records: pl.DataFrame, folds: pl.DataFrame, **facts: Any
 ) -> Dataset | None:
     """`previous` itself if nothing has changed, and None if another ingest wrote the next version first.
 
-    `facts` are those fields of the Manifest that the tables do not give.
+    `records` are the images, excluded or not. `facts` are those fields of the Manifest that the tables do not give,
+    and by default the previous version's.
     """
-    kept = sorted(column for column in images.columns if column.startswith(KEPT))
-    images = images.select(*Images.column_names(), *(pl.nth(images.get_column_index(c)) for c in kept))
-    images = images[
-        images.select(
-            pl.arg_sort_by(
-                signature("patient"), "split", "patient", signature("study"), "study", *CONTENT, *LABELS, *kept, "image"
-            )
-        ).to_series()
-    ]
-    places = images.select("image").with_row_index("place")
-    folds = folds.join(places, on="image").sort("dev_size", "fold", "place")
-    content = images.select(pl.col("patient", "study").rle_id(), *CONTENT, *LABELS, *kept)
-    settings = {name: facts[name] for name in ("preprocessing", "mask_classes", "drop_leaks")}
-    facts |= {
-        "fingerprint": _fingerprint(settings, content, folds.drop("image")),
-        "kept_columns": tuple(column.removeprefix(KEPT) for column in kept),
-        "schemes": tuple(folds.select("dev_size", "fold").unique(maintain_order=True).rows()),
-    }
-    folds = Folds.validate(folds.select(Folds.column_names()))
+    facts = (dict(previous.manifest) if previous else {}) | facts
+    own = sorted({label.name for label in facts["labels"]} - set(Images.column_names()))
+    kept = sorted(column for column in records.columns if column.startswith(KEPT))
+    labels = ["split", *(label.name for label in READY_MADE), *own, *kept]
+    records = records[[*Images.column_names(), *own, *(f"source_{name}" for name in own), *kept]]
+    images, excluded = (_in_order(records.filter(which), labels) for which in (~IS_EXCLUDED, IS_EXCLUDED))
     Images.validate(images.select(Images.column_names()))
-    _refuse_torn_patients(images, folds)
-    if previous and previous.manifest == previous.manifest.model_copy(update=facts) and images.equals(previous.images):
-        return previous
 
-    names = {table: f"tables/{table}-{uuid.uuid4().hex}.parquet" for table in ("images", "folds")}
-    for name, table in zip(names.values(), (images, folds), strict=True):
-        with store.writing(name) as file:
-            table.write_parquet(file, row_group_size=2**16)
-    manifest = Manifest.model_validate({"version": previous.version + 1 if previous else 1} | facts | names)
+    places = pl.concat(table.select("image") for table in (images, excluded)).with_row_index("place")
+    schemes = sorted(folds["scheme"].unique(), key=lambda name: (len(name), name))  # so that 56 is before 165
+    folds = folds.join(places, on="image").sort(pl.col("scheme").cast(pl.Enum(schemes)), "place")
+    hides = sorted(column for column in folds.columns if column.startswith(HIDE))
+    settings = {name: facts[name] for name in ("preprocessing", "mask_classes", "drop_leaks")}
+    settings["labels"] = sorted(
+        (label.name, label.level, label.kind, label.classes if label.kind == "ordered" else ())
+        for label in facts["labels"]
+        if images[label.name].count()
+    )
+    facts |= {
+        "fingerprint": _fingerprint(
+            settings,
+            images.select(pl.col("patient", "study").rle_id(), *CONTENT, *labels),
+            folds.filter(pl.col("place") < len(images)).select("scheme", "place", "split", *hides),
+        ),
+        "kept_columns": tuple(column.removeprefix(KEPT) for column in kept),
+        "schemes": tuple(schemes),
+    }
+    folds = folds.select(*Folds.column_names(), pl.exclude(*Folds.column_names(), "place"))
+    Folds.validate(folds.select(Folds.column_names()))
+    _refuse_torn_patients(images, folds)
+    with suppress(UnreadableFile):  # a damaged table is written anew
+        if (
+            previous
+            and previous.manifest == previous.manifest.model_copy(update=facts)
+            and previous.records.equals(pl.concat([images, excluded], rechunk=False))
+            and len(previous.folds) == len(folds)
+        ):
+            return previous
+
+    facts |= {
+        "format_version": FORMAT_VERSION,
+        "id": facts.get("id") or uuid.uuid4().hex,
+        "former_fingerprints": (),
+        "version": facts.get("version", 0) + 1,
+        "images": _write_table(store, "images", images),
+        "excluded": _write_table(store, "excluded", excluded) if len(excluded) else None,
+        "folds": _write_table(store, "folds", folds),
+    }
+    manifest = Manifest.model_validate(facts)
     if store.create(manifest_name(manifest.version), manifest.model_dump_json(indent=2).encode()):
         return Dataset(store, manifest)
     return None
+
+
+def _in_order(images: pl.DataFrame, labels: list[str]) -> pl.DataFrame:
+    order = pl.arg_sort_by(
+        signature("patient"), "split", "patient", signature("study"), "study", *CONTENT, *labels, "image"
+    )
+    return images[images.select(order).to_series()]
+
+
+def _write_table(store: Store, kind: str, table: pl.DataFrame) -> str:
+    with store.writing(name := f"tables/{kind}-{uuid.uuid4().hex}.parquet") as file:
+        table.write_parquet(file, row_group_size=2**16)
+    return name
 
 
 def _fingerprint(settings: dict[str, Any], *tables: pl.DataFrame) -> str:
@@ -72,10 +109,10 @@ def _fingerprint(settings: dict[str, Any], *tables: pl.DataFrame) -> str:
 def _refuse_torn_patients(images: pl.DataFrame, folds: pl.DataFrame) -> None:
     """Each scheme is sound as it is read, but a sheet may since have made two of its patients one."""
     patients = images.select("image", "patient")
-    for (dev_size, fold), rows in folds.drop_nulls("split").group_by("dev_size", "fold", maintain_order=True):
+    for (scheme,), rows in folds.drop_nulls("split").group_by("scheme", maintain_order=True):
         torn = rows.join(patients, on="image").filter(pl.col("split").n_unique().over("patient") > 1)
         if len(torn):
             raise InputError(
-                f"The patient of image {torn['image'][0]} (see the ledger) would be in two splits of --dev-size "
-                f"{dev_size} --fold {fold}. Leave TMED-2's patients as they are."
+                f"The patient of image {torn['image'][0]} (see the ledger) would be in two splits of "
+                f"{as_flags(scheme)}. Leave the published patients as they are."
             )

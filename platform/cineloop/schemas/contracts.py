@@ -2,18 +2,19 @@
 
 import json
 import sys
+from inspect import getdoc
 from pathlib import Path
 
 from cineloop.schemas.manifest import Manifest
-from cineloop.schemas.tables import Folds, Frames, Images, Masks, Receipts, Stills
+from cineloop.schemas.tables import Clips, Folds, Frames, Images, Masks, Receipts, Stills
 
 
 def contracts() -> dict[str, str]:
     """File name to text. A table's schema describes one row."""
     schemas = {"manifest": Manifest.model_json_schema()}
-    for table in (Images, Folds, Stills, Frames, Masks, Receipts):
+    for table in (Images, Folds, Stills, Clips, Frames, Masks, Receipts):
         row = table.to_pydantic_model().model_json_schema()
-        schemas[table.__name__.lower()] = row | {"title": table.__name__, "description": table.__doc__}
+        schemas[table.__name__.lower()] = row | {"title": table.__name__, "description": getdoc(table)}
     return {f"{name}.schema.json": json.dumps(schema, indent=2) + "\n" for name, schema in schemas.items()}
 
 

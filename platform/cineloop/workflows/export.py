@@ -1,14 +1,15 @@
 """`cineloop export`."""
 
 import shlex
+from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from cineloop.dataset.export import export_stills
 from cineloop.dataset.reader import Dataset
 from cineloop.dataset.storage import local_folder
 from cineloop.errors import InputError
-from cineloop.sources.layouts.tmed2_schemes import chosen_scheme
+from cineloop.sources.layouts.tmed2_schemes import SchemeFlags, chosen_scheme
 from cineloop.sources.problems import counted
 from cineloop.workflows.result import Result
 
@@ -24,19 +25,19 @@ class Exported(Result, frozen=True):
 
 
 def export(
-    dataset: str | Path,
+    dataset: str | PathLike[str],
     out: str | Path,
     /,
     *,
     split: Literal["train", "val", "test"] | None = None,
-    **scheme: int,
+    **scheme: Annotated[int, SchemeFlags],
 ) -> Exported:
     """Write a dataset's stills as pictures, with a sheet to label them in. `ingest` reads the folder back.
 
     Args:
         dataset: A local path or an s3:// URI.
         out: A new or empty folder.
-        split: Only this split's stills.
+        split: Only this split's stills. Val and test have the unlabelled patients who are held in reserve for them.
         scheme: `dev_size` and `fold`, for TMED-2.
     """
     opened = Dataset.open(dataset)

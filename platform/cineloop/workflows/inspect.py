@@ -1,6 +1,8 @@
 """`cineloop inspect`."""
 
+from os import PathLike
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import polars as pl
@@ -12,7 +14,7 @@ from cineloop.dataset.storage import local_folder
 from cineloop.home import home
 from cineloop.report.cohort import Picture, legend, outlined
 from cineloop.report.page import data_uri, picture_uri, write_page
-from cineloop.sources.layouts.tmed2_schemes import as_flags, chosen_scheme
+from cineloop.sources.layouts.tmed2_schemes import SchemeFlags, as_flags, chosen_scheme
 from cineloop.workflows.result import Result
 
 STILLS_A_SHEET, MASKS_SHOWN, REPEATS_SHOWN = 18, 10, 50
@@ -43,7 +45,9 @@ class Inspected(Result, frozen=True):
         )
 
 
-def inspect(dataset: str | Path, /, *, out: str | Path | None = None, **scheme: int) -> Inspected:
+def inspect(
+    dataset: str | PathLike[str], /, *, out: str | Path | None = None, **scheme: Annotated[int, SchemeFlags]
+) -> Inspected:
     """Count a dataset, look for leaks and duplicates, and write a page with pictures of what was kept and set aside.
 
     Args:
@@ -65,7 +69,8 @@ def inspect(dataset: str | Path, /, *, out: str | Path | None = None, **scheme: 
     )
     masks = _sample(opened.masks(chosen), MASKS_SHOWN)
     classes = {
-        f"{column} ({units})": cohort.by_class(used, column) for column, (_, units) in cohort.CLASS_UNITS.items()
+        f"{name} ({cohort.UNITS[label.level][1]})": cohort.by_class(used, label)
+        for name, label in opened.labels.items()
     }
     set_aside = ledger.previews(opened.location)
     write_page(
@@ -77,6 +82,8 @@ def inspect(dataset: str | Path, /, *, out: str | Path | None = None, **scheme: 
         scheme=as_flags(chosen) if opened.manifest.schemes else None,
         left_out=len(opened.images) - len(used),
         nameless=opened.images["given_patient"].null_count(),
+        reserve=cohort.reserve(used),
+        gaps=list(cohort.gaps(used, opened.labels.values())),
         classes={title: table for title, table in classes.items() if table},
         sheets={
             view or "No view label": (len(rows), _stills(opened, _sample(rows, STILLS_A_SHEET)))

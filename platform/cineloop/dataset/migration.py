@@ -1,0 +1,58 @@
+"""Reading what format 1 stored as format 2. No file changes, so a version keeps its fingerprint."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import polars as pl
+
+from cineloop.schemas.manifest import Manifest
+from cineloop.schemas.tables import Images, Receipts
+from cineloop.sources.layouts.tmed2_schemes import SchemeFlags
+
+
+def manifest(fields: dict[str, Any]) -> Manifest:
+    if fields["format_version"] == 1:
+        fields = fields | {"schemes": [_scheme(*pair) for pair in fields["schemes"]]}
+    return Manifest.model_validate(fields)
+
+
+def images(table: pl.DataFrame, manifest: Manifest) -> pl.DataFrame:
+    if "latest_id" in table.columns:
+        return table
+    table = table.with_columns(
+        latest_id="image",
+        reserved=False,
+        preprocessing=pl.lit(manifest.preprocessing["version"], pl.Int32),
+        other_hashes=pl.lit([], pl.List(pl.String)),
+    )
+    return pl.concat([Images.create_empty(), table], how="diagonal")
+
+
+def excluded(newest: pl.DataFrame, earlier: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """Format 1 dropped an excluded image. So it is one that an `earlier` version had, whose file none has replaced."""
+    found = newest.clear()
+    for table in earlier:
+        for later in (newest, found):
+            table = table.join(later, on="image", how="anti")
+            table = table.filter(
+                pl.col("patient_tag").is_not_null() | ~pl.col("origin").is_in(later["origin"].implode())
+            )
+        found = pl.concat([found, table], how="diagonal")
+    return found.with_columns(excluded_by=pl.lit("format 1"))
+
+
+def folds(table: pl.DataFrame) -> pl.DataFrame:
+    if "scheme" in table.columns:
+        return table
+    pairs = table.select("dev_size", "fold").unique()
+    names = pairs.with_columns(scheme=pl.Series([_scheme(*pair) for pair in pairs.rows()], dtype=pl.String))
+    return table.join(names, on=pairs.columns, maintain_order="left")
+
+
+def receipts(tables: list[pl.DataFrame]) -> pl.DataFrame:
+    """Those of format 1 have no `preprocessing`, so their files are decoded again, and gain their clips."""
+    return pl.concat([Receipts.create_empty(), *tables], how="diagonal", rechunk=False)
+
+
+def _scheme(dev_size: int, fold: int) -> str:
+    return SchemeFlags(dev_size=dev_size, fold=fold).scheme
