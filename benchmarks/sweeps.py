@@ -16,27 +16,28 @@ import numpy as np
 import cineloop
 from benchmarks import timing
 from benchmarks.timing import print_table
+from cineloop.analysis.candidates import spread
 from cineloop.cluster.placement import in_this_process
 from cineloop.cluster.session import connect
-from cineloop.cluster.study import Study, spread
+from cineloop.cluster.study import Study
 from cineloop.dataset.reader import Dataset
 from cineloop.dataset.storage import Store
-from cineloop.tasks import task
 from cineloop.tasks.catalog import settings_for
-from cineloop.tasks.job import Job
-from cineloop.tasks.search import gamma, view_thresholds
-from cineloop.tasks.search.scorers import view_hits
+from cineloop.tasks.job import Job, plan_settings
+from cineloop.tasks.search.settings import TRIALS
 from cineloop.tasks.search.space import space_of
 from cineloop.tasks.search.thresholds import CANDIDATES, Scored, score_candidates
-from cineloop.tasks.search.training import SCORE
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.study.pooling import Decision, Evidence
-from cineloop.tasks.study.thresholds import hit_scores
+from cineloop.tasks.study.searches import GAMMA
+from cineloop.tasks.study.thresholds import hit_scores, space_for, threshold_hits
 from cineloop.tasks.trainer import Trainer
 from cineloop.tracking.run import Run
 
 STUDIES, IMAGES = 119, 72  # TMED-2's validation split
 ONE_BY_ONE = 300
+SPACE = space_for(views=5)
+SCORE = "best/soft_balanced_accuracy"
 
 
 def drawn_predictions(seed: int) -> tuple[Evidence, np.ndarray]:
@@ -64,7 +65,7 @@ def one_trial_a_candidate(hits: partial, truth: np.ndarray) -> float:
     with TemporaryDirectory() as folder:
         results = tune.Tuner(
             tune.with_parameters(trial, hits=hits),
-            param_space={name: tune.uniform(each.low, each.high) for name, each in view_thresholds.SPACE.items()},
+            param_space={name: tune.uniform(each.low, each.high) for name, each in SPACE.items()},
             tune_config=tune.TuneConfig(search_alg=search, num_samples=ONE_BY_ONE, reuse_actors=True),
             run_config=tune.RunConfig(storage_path=folder, verbose=0),
         ).fit()
@@ -73,15 +74,15 @@ def one_trial_a_candidate(hits: partial, truth: np.ndarray) -> float:
 
 
 def thresholds() -> None:
-    space, rates, rows = view_thresholds.SPACE, [], []
+    space, rates, rows = SPACE, [], []
     axes = [np.linspace(each.low, each.high, 100) for each in space.values()]
     grid = [dict(zip(space, point, strict=True)) for point in np.stack(np.meshgrid(*axes), -1).reshape(-1, 2)]
     for seed in range(3):
         evidence, truth = drawn_predictions(seed)
-        hits, run = partial(view_hits, evidence, truth, Decision()), Run.start("benchmark", {}, {})
+        hits, run = partial(threshold_hits, evidence, truth, Decision()), Run.start("benchmark", {}, {})
         started = time.perf_counter()
         study = Study(f"benchmark {seed}", space)
-        score_candidates(study, run, spread(space, CANDIDATES), hits, partial(hit_scores, truth=truth), most=1)
+        score_candidates(study, run, spread(space, CANDIDATES), hits, partial(hit_scores, truth=truth))
         rates.append(CANDIDATES / (time.perf_counter() - started))
         scored = Scored(study.trials())
         scores = hit_scores(scored.hits, truth)
@@ -98,15 +99,15 @@ def early_stopping(data: str, flags: dict) -> None:
     selection = Selection(Dataset.open(data))
 
     def best_validation(value: float, seed: int) -> float:
-        settings = settings_for("diagnosis", changes=flags | {"gamma": value, "seed": seed})
-        job = Job.of("diagnosis", task("stenosis", "train").plan(settings, selection, False), selection.dataset, "grid")
+        settings = plan_settings("diagnosis", flags | {"gamma": value, "seed": seed}, selection, gpu=False)
+        job = Job.of("diagnosis", settings, selection.dataset, "grid")
         seen = []
         with TemporaryDirectory() as folder:
             job.train(Trainer(in_this_process(), Store(folder), lambda metrics, _: seen.append(metrics.get(SCORE, 0))))
         return max(seen)
 
-    values = space_of({"gamma": gamma.GAMMA}, settings_for("diagnosis"))["gamma"]
-    grid = {value: best_validation(value, 0) for value in np.geomspace(values.low, values.high, gamma.TRIALS).tolist()}
+    values = space_of(GAMMA.vary, settings_for("diagnosis"))["gamma"]
+    grid = {value: best_validation(value, 0) for value in np.geomspace(values.low, values.high, TRIALS).tolist()}
     best = max(grid, key=grid.__getitem__)
     noise = statistics.stdev([grid[best], *(best_validation(best, seed) for seed in (1, 2, 3))])
     print("grid:", ", ".join(f"{value:.2g}: {score:.3f}" for value, score in grid.items()))

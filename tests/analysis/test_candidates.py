@@ -12,6 +12,15 @@ def test_the_middle_of_a_plateau_beats_a_lucky_spike():
     assert POINTS[Landscape(POINTS).middle(scores)] == pytest.approx([0.3, 0.6], abs=0.04)
 
 
+def test_on_a_grid_too_the_middle_of_a_plateau_beats_a_spike():
+    scores, grid = np.full((12, 12), 0.5), np.argwhere(np.ones((12, 12)))
+    scores[1:8, 4:11], scores[10, 1] = 0.8, 0.9
+    assert grid[Landscape(grid).middle(scores.ravel())].tolist() == [4, 7]
+    ridge = np.abs(grid[:, 0] - 3) <= 1
+    assert grid[Landscape(grid).middle(ridge.astype(float))].tolist() in ([3, 5], [3, 6])
+    assert Landscape(np.arange(5)[:, None]).middle(np.ones(5)) == 2
+
+
 def test_a_flat_landscape_gives_its_centre_whatever_the_scales():
     chosen = Landscape(np.column_stack([np.exp(9 * POINTS[:, 0]), POINTS[:, 1]])).middle(np.ones(len(POINTS)))
     assert POINTS[chosen] == pytest.approx([0.5, 0.5], abs=0.04)

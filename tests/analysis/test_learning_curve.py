@@ -58,3 +58,11 @@ def test_it_says_when_it_cannot_tell(scores, target, words):
 
 def test_two_sizes_give_no_law():
     assert fit(np.array([0.7, 0.72, 0.9, 0.91]), np.array([5.0, 5, 50, 50])) is None
+
+
+def test_an_error_in_a_labels_own_units_falls_toward_zero():
+    errors = 20 * SIZES**-0.25
+    law = PowerLaw.fit(SIZES, errors, np.tile(errors, (50, 1)), sign=-1)
+    assert law.at(16).value == pytest.approx(10)
+    assert law.forecast(4, 300).more_studies.value == pytest.approx(625 - 300, abs=1)
+    assert law.forecast(6, 300).in_words == "reached already"

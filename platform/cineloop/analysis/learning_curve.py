@@ -1,4 +1,4 @@
-"""The power law acc(n) = 1 - α n^-β, and how many labelled studies it says that a target needs."""
+"""The power law error(n) = α n^-β, and how many labelled studies it says that a target needs."""
 
 import math
 from dataclasses import dataclass
@@ -25,25 +25,31 @@ class Forecast:
 
 @dataclass(frozen=True)
 class PowerLaw:
-    """Element 0 of each array is the least-squares fit, and the others are fits to resamples."""
+    """Element 0 of each array is the least-squares fit, and the others are fits to resamples.
+
+    A score's error is what it lacks of 1. Where lower is better, the score is the error.
+    """
 
     alphas: np.ndarray
     betas: np.ndarray
     largest: int
+    sign: int = 1
 
     @classmethod
-    def fit(cls, sizes: np.ndarray, scores: np.ndarray, resampled: np.ndarray) -> Self | None:
+    def fit(cls, sizes: np.ndarray, scores: np.ndarray, resampled: np.ndarray, sign: int = 1) -> Self | None:
         """None with too few sizes. `resampled` is (resamples, runs): the scores on patients drawn with replacement.
 
         The intervals take in both which patients were scored and, by a wild bootstrap, how runs scatter.
         """
         if len(set(sizes)) < FEWEST_SIZES:
             return None
-        alpha, beta = _least_squares(sizes, scores[None])
-        fitted = 1 - alpha * sizes**-beta
-        scatter = (scores - fitted) * math.sqrt(len(sizes) / (len(sizes) - 2))
-        imagined = fitted + resampled - scores + scatter * np.random.default_rng(0).normal(size=resampled.shape)
-        return cls(*_least_squares(sizes, np.vstack([scores, imagined.clip(0, 1)])), int(sizes.max()))
+        errors = _error(scores, sign)
+        alpha, beta = _least_squares(sizes, errors[None])
+        fitted = alpha * sizes**-beta
+        scatter = (fitted - errors) * math.sqrt(len(sizes) / (len(sizes) - 2))
+        noise = scatter * np.random.default_rng(0).normal(size=resampled.shape)
+        imagined = fitted + _error(resampled, sign) - errors - noise
+        return cls(*_least_squares(sizes, np.vstack([errors, imagined.clip(min=0)])), int(sizes.max()), sign)
 
     @property
     def alpha(self) -> Estimate:
@@ -54,19 +60,20 @@ class PowerLaw:
         return _estimate(self.betas)
 
     def at(self, size: float) -> Estimate:
-        return _estimate(1 - self.alphas * size**-self.betas)
+        return _estimate(_error(self.alphas * size**-self.betas, self.sign))
 
     def forecast(self, target: float, labelled: int) -> Forecast:
         """From the `labelled` training studies that there are now."""
-        if self.at(min(labelled, self.largest)).low >= target:
+        allowed = _error(np.array(target), self.sign)
+        if _ends(self.alphas * min(labelled, self.largest) ** -self.betas)[1] <= allowed:
             return Forecast(target, Estimate(0, 0, 0), "reached already")
-        if self.beta.low <= 0:
+        if _ends(self.betas)[0] <= 0:
             return Forecast(target, None, "cannot tell: these runs do not show that more labels help")
         with np.errstate(over="ignore", divide="ignore"):
-            needed = np.where(self.betas > 0, (self.alphas / (1 - target)) ** (1 / self.betas), np.inf)
+            needed = np.where(self.betas > 0, (self.alphas / allowed) ** (1 / self.betas), np.inf)
         furthest = FURTHEST * self.largest
         more = _estimate(np.ceil(needed.clip(max=furthest + 1) - labelled).clip(min=0))
-        if _estimate(needed).high > furthest:
+        if _ends(needed)[1] > furthest:
             least = f"at least {more.low:,.0f} more, and " if more.low else ""
             return Forecast(target, None, f"cannot tell: {least}perhaps over {furthest:,} in all, too far to foresee")
         if not more.value:
@@ -75,13 +82,22 @@ class PowerLaw:
         return Forecast(target, more, f"about {more.value:,.0f} more ({more.low:,.0f} to {more.high:,.0f})")
 
 
-def _least_squares(sizes: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """α and β for each row of (fits, runs) scores. Given β, α is linear, so only β needs a grid."""
+def _least_squares(sizes: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """α and β for each row of (fits, runs) errors. Given β, α is linear, so only β needs a grid."""
     shapes = sizes ** -BETAS[:, None]
-    overlap, length = (1 - scores) @ shapes.T, np.square(shapes).sum(axis=1)
+    overlap, length = errors @ shapes.T, np.square(shapes).sum(axis=1)
     best = (np.square(overlap) / length).argmax(axis=1)
-    return overlap[np.arange(len(scores)), best] / length[best], BETAS[best]
+    return overlap[np.arange(len(errors)), best] / length[best], BETAS[best]
+
+
+def _error(scores: np.ndarray, sign: int) -> np.ndarray:
+    """It also turns errors back into scores."""
+    return 1 - scores if sign > 0 else scores
+
+
+def _ends(values: np.ndarray) -> list[float]:
+    return np.quantile(values[1:], TAILS, method="inverted_cdf").tolist()
 
 
 def _estimate(values: np.ndarray) -> Estimate:
-    return Estimate(float(values[0]), *np.quantile(values[1:], TAILS, method="inverted_cdf").tolist())
+    return Estimate(float(values[0]), *_ends(values))

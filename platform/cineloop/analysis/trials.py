@@ -9,11 +9,13 @@ State = Literal["running", "complete", "stopped", "failed"]
 
 @dataclass(frozen=True)
 class Range:
-    """Of whole numbers, if both ends are."""
-
     low: float
     high: float
     log: bool = False
+
+    @property
+    def whole(self) -> bool:
+        return isinstance(self.low, int) and isinstance(self.high, int)
 
 
 Space = Mapping[str, Range | Sequence[Any]]  # a sequence lists the choices
@@ -25,14 +27,29 @@ class Trial:
     params: dict[str, Any]
     state: State = "complete"
     score: float | None = None  # of a stopped trial, its last
-    curve: dict[int, float] = field(default_factory=dict)  # by step
     notes: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def curve(self) -> dict[int, float]:
+        """Its score by step."""
+        return dict(self.notes.get("curve", []))
+
+    @property
+    def reason(self) -> str:
+        """Why it failed."""
+        return self.notes.get("reason", "Its Ray actor died, perhaps for want of memory.")
+
+    def in_words(self) -> str:
+        verb = "was stopped early at" if self.state == "stopped" else "scored"
+        end = f"failed: {self.reason}" if self.score is None else f"{verb} {self.score:.3f}"
+        return f"Trial {self.number} ({in_words(self.params)}) {end}"
 
 
 def in_words(params: Mapping[str, Any]) -> str:
-    def short(value: Any) -> str:
-        if isinstance(value, list):
-            return "/".join(map(short, value))
-        return f"{value:.3g}" if isinstance(value, float) else str(value)
-
     return ", ".join(f"{name} {short(value)}" for name, value in params.items())
+
+
+def short(value: Any) -> str:
+    if isinstance(value, list):
+        return "/".join(map(short, value))
+    return f"{value:.3g}" if isinstance(value, float) else str(value)

@@ -1,12 +1,10 @@
-"""Optuna: what proposes and stops trials, and the journal that is the one lasting record of them."""
+"""Optuna's journal: the one lasting record of a search's trials, which its dashboard shows."""
 
 import warnings
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.storages.journal import JournalFileBackend, JournalFileSymlinkLock, JournalStorage
@@ -18,8 +16,6 @@ from cineloop.home import home
 
 DASHBOARD_PORT = 8080
 STALE_LOCK_SECONDS = 10
-RANDOM_TRIALS = 5  # before the sampler follows the scores
-KEEP_ONE_IN = 3  # of the trials at each rung
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
@@ -41,106 +37,44 @@ def dashboard(port: int) -> Server:
     return Server("Optuna", [*command, "--host", LOOPBACK, "--port", str(port)], port)
 
 
-class _Journal(JournalFileBackend):
-    """Optuna locks, syncs and reads back its file for every line. Within `batch` that is done once."""
-
-    _held: list[dict[str, Any]] | None = None
-
-    @contextmanager
-    def batch(self) -> Iterator[None]:
-        self._held = []
-        try:
-            yield
-        finally:
-            held, self._held = self._held, None
-        if held:
-            self.append_logs(held)
-
-    def append_logs(self, logs: list[dict[str, Any]]) -> None:
-        if self._held is None:
-            super().append_logs(logs)
-        else:
-            self._held += logs
-
-    def read_logs(self, log_number_from: int) -> Generator[dict[str, Any], None, None]:
-        if self._held is None:
-            yield from super().read_logs(log_number_from)
-
-
 class Study:
-    """Opening it again by name finds every trial, and with them the state of the sampler and of ASHA."""
+    """Opening it again by name finds every trial. A higher score is better."""
 
-    def __init__(self, name: str, space: Space, seed: int = 0, first_rung: int | None = None) -> None:
-        """ASHA compares trials at step `first_rung` and at each threefold of it. With none, no trial is stopped."""
-        path = str(journal())
-        self._journal = _Journal(path, JournalFileSymlinkLock(path, STALE_LOCK_SECONDS))
-        self._storage = JournalStorage(self._journal)
-        asha = optuna.pruners.SuccessiveHalvingPruner(first_rung, KEEP_ONE_IN) if first_rung else None
+    def __init__(self, name: str, space: Space) -> None:
+        path, self.name, self.space = str(journal()), name, space
+        self.storage = JournalStorage(JournalFileBackend(path, JournalFileSymlinkLock(path, STALE_LOCK_SECONDS)))
         self._study = optuna.create_study(
-            storage=self._storage,
-            study_name=name,
-            direction="maximize",
-            pruner=asha or optuna.pruners.NopPruner(),
-            load_if_exists=True,
+            storage=self.storage, study_name=name, direction="maximize", load_if_exists=True
         )
-        self._id = self._storage.get_study_id_from_name(name)
-        self._distributions, self._seed = _distributions(space), seed
+        self._id = self.storage.get_study_id_from_name(name)
         self.link = f"http://{LOOPBACK}:{DASHBOARD_PORT}/dashboard/studies/{self._id}"
 
     def trials(self) -> list[Trial]:
         return [_plain(trial) for trial in self._study.get_trials(deepcopy=False, states=tuple(STATES))]
 
-    def ask(self, fixed: Mapping[str, Any]) -> Trial:
-        """Begin a trial, with the sampler's choice for whatever is not `fixed`."""
-        # Seeded for each trial, or a resumed sweep would draw its first trials again.
-        seed = (self._seed * 1_000_003 + len(self.trials())) % 2**32
-        self._study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
-        if fixed and not self._study.get_trials(deepcopy=False, states=[TrialState.WAITING]):
-            self._study.enqueue_trial(dict(fixed))
-        trial = self._study.ask(self._distributions)
-        return Trial(trial.number, trial.params, "running")
+    def trial(self, number: int) -> Trial:
+        return _plain(self.storage.get_trial(self._trial_id(number)))
 
-    def taken_up(self, trial: Trial) -> Trial:
-        """A running trial of an earlier process, which may have been killed while it drew the settings."""
-        live = self._live(trial.number)
-        params = {name: live._suggest(name, distribution) for name, distribution in self._distributions.items()}
-        return Trial(trial.number, params, "running", notes=trial.notes)
+    def queue(self, fixed: Sequence[Mapping[str, Any]]) -> int:
+        """Queue the trials that were interrupted, and those of `fixed` not yet begun. Returns how many have ended."""
+        for trial in self.trials():
+            if trial.state == "running":
+                self.storage.set_trial_state_values(self._trial_id(trial.number), TrialState.WAITING)
+        for params in fixed[len(self._study.get_trials(deepcopy=False)) :]:
+            self._study.enqueue_trial(dict(params))
+        return len(self.trials())
 
-    def note(self, number: int, **notes: Any) -> None:
-        trial = self._live(number)
+    def note(self, number: int, notes: Mapping[str, Any]) -> None:
+        """On a trial that has not ended."""
         for name, value in notes.items():
-            trial.set_user_attr(name, value)
-
-    def is_promising(self, number: int, step: int, score: float) -> bool:
-        trial = self._live(number)
-        with warnings.catch_warnings(action="ignore"):  # a resumed trial reports its steps again
-            trial.report(score, step)
-        return not trial.should_prune()
-
-    def finish(self, number: int, state: State, score: float | None = None) -> None:
-        self._study.tell(number, score, next(theirs for theirs, ours in STATES.items() if ours == state))
+            self.storage.set_trial_user_attr(self._trial_id(number), name, value)
 
     def add(self, trials: Iterable[Trial]) -> None:
-        """Trials that have ended, in one line of the journal each."""
-        first, *others = (_frozen(trial, self._distributions) for trial in trials)
-        self._study.add_trial(first)  # Optuna fails unless it has read one of its own back
-        with self._journal.batch():
-            self._study.add_trials(others)
+        """Trials that have ended."""
+        self._study.add_trials(_frozen(trial, self.space) for trial in trials)
 
-    def _live(self, number: int) -> optuna.Trial:
-        return optuna.Trial(self._study, self._storage.get_trial_id_from_study_id_trial_number(self._id, number))
-
-
-def spread(space: Mapping[str, Range], count: int) -> list[dict[str, Any]]:
-    """The first points of a Sobol sequence. They cover the space evenly, and depend on no score."""
-    from scipy.stats.qmc import Sobol  # as Optuna's QMCSampler does, but for a new generator at every point
-
-    shares = Sobol(len(space), scramble=False).random_base2((count - 1).bit_length())[:count]
-    columns = [
-        r.low * (r.high / r.low) ** share if r.log else r.low + (r.high - r.low) * share
-        for r, share in zip(space.values(), shares.T, strict=True)
-    ]
-    return [dict(zip(space, point, strict=True)) for point in np.transpose(columns).tolist()]
+    def _trial_id(self, number: int) -> int:
+        return self.storage.get_trial_id_from_study_id_trial_number(self._id, number)
 
 
 def importances(trials: Sequence[Trial], space: Space) -> dict[str, float]:
@@ -149,33 +83,40 @@ def importances(trials: Sequence[Trial], space: Space) -> dict[str, float]:
     if len({trial.score for trial in scored}) < 2:
         return {}
     study = optuna.create_study(direction="maximize")
-    study.add_trials(_frozen(trial, _distributions(space)) for trial in scored)
+    study.add_trials(_frozen(trial, space) for trial in scored)
     with warnings.catch_warnings(action="ignore"):
         return optuna.importance.get_param_importances(study)
 
 
-def _distributions(space: Space) -> dict[str, BaseDistribution]:
-    def distribution(values: Range | Sequence[Any]) -> BaseDistribution:
-        if not isinstance(values, Range):
-            return CategoricalDistribution(values)
-        if isinstance(values.low, int) and isinstance(values.high, int):
-            return IntDistribution(values.low, values.high, values.log)
-        return FloatDistribution(values.low, values.high, values.log)
-
-    return {name: distribution(values) for name, values in space.items()}
+def suggest(trial: optuna.Trial, name: str, values: Range | Sequence[Any]) -> Any:
+    if not isinstance(values, Range):
+        return trial.suggest_categorical(name, values)
+    if values.whole:
+        return trial.suggest_int(name, int(values.low), int(values.high), log=values.log)
+    return trial.suggest_float(name, values.low, values.high, log=values.log)
 
 
-def _frozen(trial: Trial, distributions: Mapping[str, BaseDistribution]) -> FrozenTrial:
+def _distribution(values: Range | Sequence[Any]) -> BaseDistribution:
+    if not isinstance(values, Range):
+        return CategoricalDistribution(values)
+    if values.whole:
+        return IntDistribution(int(values.low), int(values.high), values.log)
+    return FloatDistribution(values.low, values.high, values.log)
+
+
+def _frozen(trial: Trial, space: Space) -> FrozenTrial:
     return optuna.trial.create_trial(
         state=TrialState.FAIL if trial.score is None else TrialState.COMPLETE,
         value=trial.score,
         params=trial.params,
-        distributions={name: distributions[name] for name in trial.params},
+        distributions={name: _distribution(space[name]) for name in trial.params},
         user_attrs=trial.notes,
     )
 
 
 def _plain(trial: FrozenTrial) -> Trial:
+    """Tune tells Optuna that a trial which ASHA stopped is complete, so a note sets it apart."""
+    stopped = trial.state == TrialState.COMPLETE and trial.user_attrs.get("stopped_early")
     return Trial(
-        trial.number, trial.params, STATES[trial.state], trial.value, trial.intermediate_values, trial.user_attrs
+        trial.number, trial.params, "stopped" if stopped else STATES[trial.state], trial.value, trial.user_attrs
     )

@@ -1,176 +1,155 @@
-"""Running trials on Ray Tune, in actors that are reused. Tune keeps no record: the caller's `Trials` does."""
+"""A study's trials on Ray Tune: Optuna proposes them and ASHA stops the weak ones.
 
+A search resumes from Optuna's journal and not by `Tuner.restore`, whose snapshot falls behind the journal at a kill.
+"""
+
+import math
 import os
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from queue import SimpleQueue
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 from unittest.mock import patch
 
+import optuna
 from ray import tune
-from ray.tune.schedulers import FIFOScheduler
-from ray.tune.search import Searcher
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search.optuna import OptunaSearch
 
+from cineloop.analysis.trials import State, Trial
+from cineloop.cluster.study import Study, suggest
+from cineloop.console import say
 from cineloop.errors import CineloopError
 from cineloop.home import home
 
+RANDOM_TRIALS = 5  # before TPE follows the scores
+FIRST_RUNG, KEEP_ONE_IN = 20, 3  # ASHA compares trials at 20% and 60% of their steps
 QUIET = {"TUNE_DISABLE_SIGINT_HANDLER": "1", "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_AIR_NEW_OUTPUT": "0"}
 
-Report = Callable[[Mapping[str, float], int], None]
-Work = Callable[[Any, Report], Any]  # from a ticket to its result, on an actor
+
+@dataclass(frozen=True)
+class Progress:
+    """What a trial reports."""
+
+    score: float = math.nan
+    percent: float | None = None  # of its training. Without it, ASHA does not judge this report
+    notes: dict[str, Any] = field(default_factory=dict)  # for the journal
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    step: int = 0
 
 
-class Trials(Protocol):
-    """The driver's side of a search. A ticket is whatever tells the work which trial to run."""
+Report = Callable[[Progress], None]
 
-    def tickets(self) -> Iterator[Any]:
-        """Asked for one only when there is room to run it."""
 
-    def goes_on(self, ticket: Any, metrics: Mapping[str, float], step: int) -> bool: ...
+class Recorder(Protocol):
+    """The driver's side of the trials."""
 
-    def finished(self, ticket: Any, result: Any) -> None: ...
+    def begin(self, trial: Trial) -> object:
+        """The ticket that the work is called with. A CineloopError in its place fails that trial alone."""
 
-    def failed(self, ticket: Any, reason: str) -> None: ...
+    def reported(self, trial: Trial, progress: Progress) -> None: ...
+
+    def ending(self, trial: Trial, state: State, score: float | None) -> None:
+        """Before the journal has it, where that can be, so that a kill in between only repeats this."""
 
 
 @dataclass(frozen=True)
 class Slots:
-    """How many trials run at once, and what each one's actor holds."""
+    """How many trials run at once, and what each one holds."""
 
     count: int
     cpus: int = 0
     gpus: float = 0
 
 
-def run_trials(work: Work, trials: Trials, slots: Slots) -> None:
-    """Needs a connection to Ray. An interrupt passes through, and leaves the running trials unfinished."""
-    # An actor that only drives Ray Train holds no core, or its workers would wait for ever. So it holds some memory.
-    resources = tune.PlacementGroupFactory([{"CPU": slots.cpus, "GPU": slots.gpus, "memory": 2**20}])
+def run_trials(
+    study: Study,
+    work: Callable[[Any, Report], Progress],
+    recorder: Recorder,
+    slots: Slots,
+    count: int,
+    fixed: Sequence[Mapping[str, Any]] = (),
+    seed: int = 0,
+) -> None:
+    """Until `count` trials have ended, the first with the settings in `fixed`. Needs a connection to Ray."""
+    if (ended := study.queue(fixed)) >= count:
+        return
+    driver = _Driver(study, recorder)
+    # A resumed search takes another seed, or it would draw its first trials again.
+    sampler = optuna.samplers.TPESampler(seed=(seed * 1_000_003 + ended) % 2**32, n_startup_trials=RANDOM_TRIALS)
     # A cluster's workers have its head's variables, and must find this command's models.
     variables = {"CINELOOP_HOME": str(home()), "MLFLOW_TRACKING_URI": os.environ.get("MLFLOW_TRACKING_URI")}
-    actor = tune.with_parameters(_Actor, work=work, variables={k: v for k, v in variables.items() if v})
-    searcher = _Searcher(trials, slots.count)
-    with patch.dict(os.environ, QUIET, TUNE_MAX_PENDING_TRIALS_PG=str(slots.count)), TemporaryDirectory() as folder:
+    # Before Tune reuses an actor, a stopped trial gets this long to free its Ray Train workers.
+    variables["TUNE_FUNCTION_THREAD_TIMEOUT_S"] = "120"
+    trainable = tune.with_parameters(_trial, work=work, variables={k: v for k, v in variables.items() if v})
+    # A trial that only drives Ray Train holds no core, or its workers would wait for ever. So it holds some memory.
+    resources = tune.PlacementGroupFactory([{"CPU": slots.cpus, "GPU": slots.gpus, "memory": 2**20}])
+    with patch.dict(os.environ, QUIET), TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        tuner = tune.Tuner(
+            tune.with_resources(trainable, resources),
+            tune_config=tune.TuneConfig(
+                search_alg=OptunaSearch(
+                    driver.configure, "score", "max", sampler=sampler, study_name=study.name, storage=study.storage
+                ),
+                scheduler=ASHAScheduler(
+                    "percent", "score", "max", 100, FIRST_RUNG, KEEP_ONE_IN, stop_last_trials=False
+                ),
+                num_samples=count - ended,
+                max_concurrent_trials=slots.count,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(name="cineloop", storage_path=folder, verbose=0, callbacks=[driver]),
+        )
         try:
-            tune.Tuner(
-                tune.with_resources(actor, resources),
-                tune_config=tune.TuneConfig(
-                    search_alg=searcher,
-                    scheduler=_Scheduler(searcher),
-                    num_samples=-1,
-                    reuse_actors=True,
-                    trial_dirname_creator=lambda trial: trial.trial_id,
-                ),
-                run_config=tune.RunConfig(
-                    name="cineloop",
-                    storage_path=folder,
-                    verbose=0,
-                    checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-                ),
-            ).fit()
-        except Exception as error:
-            raise searcher.error or error from None
+            tuner.fit()
+        except tune.TuneError as error:  # around whatever a callback raised
+            raise error.__context__ or error from None
 
 
-@dataclass(frozen=True, repr=False)
-class _Sealed:
-    """Tune would flatten a dict, and write its values into names and logs."""
+def _trial(config: dict[str, Any], work: Callable[[Any, Report], Progress], variables: dict[str, str]) -> None:
+    def report(progress: Progress, done: bool = False) -> None:
+        rung = {} if progress.percent is None else {"percent": progress.percent}
+        tune.report({"score": progress.score, "progress": progress, "done": done, "complete": done, **rung})
 
-    content: tuple[Any, ...]
+    os.environ.update(variables)
+    try:
+        if isinstance(ticket := config["ticket"], CineloopError):
+            raise ticket
+        if math.isnan((last := work(ticket, report)).score):
+            raise CineloopError("Its validation gave no score.")
+    except Exception as error:
+        # Optuna takes no note once it has heard of the failure.
+        report(Progress(notes={"reason": str(error) if isinstance(error, CineloopError) else repr(error)}))
+        raise
+    report(last, done=True)
 
 
-class _Searcher(Searcher):
-    def __init__(self, trials: Trials, at_once: int) -> None:
-        super().__init__()
-        self.trials, self.at_once, self.tickets = trials, at_once, trials.tickets()
-        self.running: dict[str, Any] = {}
-        self.error: Exception | None = None
+class _Driver(tune.Callback):
+    def __init__(self, study: Study, recorder: Recorder) -> None:
+        self.study, self.recorder = study, recorder
 
     def __getstate__(self) -> dict[str, Any]:
-        return {}  # Tuner pickles its searcher, for a restore that we never ask of it
+        return {}  # Tune pickles its searcher and callbacks, for a restore that is never asked of it
 
-    def suggest(self, trial_id: str) -> Any:
-        if len(self.running) >= self.at_once:
-            return None
-        with self.keeping_errors():
-            ticket = next(self.tickets, None)
-        if ticket is None:
-            return Searcher.FINISHED
-        self.running[trial_id] = ticket
-        return {"ticket": _Sealed((ticket,))}
+    def configure(self, asked: optuna.Trial) -> dict[str, Any]:
+        for name, values in self.study.space.items():
+            suggest(asked, name, values)
+        return {"number": asked.number, "ticket": self.recorder.begin(self.study.trial(asked.number))}
 
-    def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
-        ticket = self.running.pop(trial_id)
-        if error:
-            with self.keeping_errors():
-                self.trials.failed(ticket, "Its Ray actor died, perhaps for want of memory.")
+    def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: dict, **info: Any) -> None:
+        number, progress = trial.config["number"], result["progress"]
+        self.study.note(number, progress.notes)
+        self.recorder.reported(self.study.trial(number), progress)
+        if result["done"]:
+            self.study.note(number, {"stopped_early": not result["complete"]})
+            state: State = "complete" if result["complete"] else "stopped"
+            self.recorder.ending(self.study.trial(number), state, progress.score)
 
-    @contextmanager
-    def keeping_errors(self) -> Iterator[None]:
-        """Tune would pass on only their traceback."""
-        try:
-            yield
-        except Exception as error:
-            self.error = error
-            raise
+    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        say(self.study.trial(trial.config["number"]).in_words())
 
-
-class _Scheduler(FIFOScheduler):
-    def __init__(self, searcher: _Searcher) -> None:
-        super().__init__()
-        self.searcher = searcher
-
-    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict) -> str:
-        event, *details = result["event"].content
-        with self.searcher.keeping_errors():
-            goes_on = getattr(self.searcher.trials, event)(self.searcher.running[trial.trial_id], *details)
-        return self.CONTINUE if goes_on else self.STOP
-
-
-class _Stopped(BaseException):
-    pass
-
-
-class _Actor(tune.Trainable):
-    """Unlike Tune's own function trials, it waits for a stopped one to unwind, which frees its Ray Train workers."""
-
-    def setup(self, config: dict, work: Work, variables: dict[str, str]) -> None:  # type: ignore[override]
-        os.environ.update(variables)
-        self._work = work
-        self._begin(*config["ticket"].content)
-
-    def step(self) -> dict[str, _Sealed]:
-        self._wanted.put(True)
-        return {"event": _Sealed(self._events.get())}
-
-    def reset_config(self, new_config: dict) -> bool:
-        self.cleanup()
-        self._begin(*new_config["ticket"].content)
-        return True
-
-    def cleanup(self) -> None:
-        self._wanted.put(False)
-        self._thread.join()
-
-    def _begin(self, ticket: Any) -> None:
-        self._wanted: SimpleQueue[bool] = SimpleQueue()
-        self._events: SimpleQueue[tuple[Any, ...]] = SimpleQueue()  # a method of Trials, and its arguments
-        self._thread = threading.Thread(target=self._run, args=(ticket,), daemon=True)
-        self._thread.start()
-
-    def _run(self, ticket: Any) -> None:
-        try:
-            if self._wanted.get():
-                self._events.put(("finished", self._work(ticket, self._report)))
-        except _Stopped:
-            pass
-        except BaseException as error:
-            self._events.put(("failed", str(error) if isinstance(error, CineloopError) else repr(error)))
-
-    def _report(self, metrics: Mapping[str, float], step: int) -> None:
-        self._events.put(("goes_on", metrics, step))
-        if not self._wanted.get():
-            raise _Stopped
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self.recorder.ending(self.study.trial(trial.config["number"]), "failed", None)
+        self.on_trial_complete(iteration, trials, trial)

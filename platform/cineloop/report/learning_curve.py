@@ -35,8 +35,8 @@ def learning_curve_figure(curves: Sequence[Curve], label: str) -> Figure:
     axes = figure.subplots()
     draw_curves(axes, curves)
     axes.set(xlabel="Labelled training studies", ylabel=label)
-    axes.set_title("Means and standard deviations over runs; acc(n) = 1 - α n^-β with its 95% band", fontsize="medium")
-    axes.legend(loc="lower right")
+    axes.set_title("Means and standard deviations over runs; a power law with its 95% band", fontsize="medium")
+    axes.legend(loc="best")
     return figure
 
 
@@ -48,7 +48,7 @@ def draw_curves(axes: Axes, curves: Sequence[Curve]) -> None:
         axes.errorbar(list(runs), means, spreads, fmt=f"s{line}", color=colour, capsize=3, label=curve.name)
         if law := curve.law:
             sizes = np.geomspace(min(runs), DRAWN_BEYOND * max(runs), 60)
-            fitted, low, high = np.array([(e.value, e.low, e.high) for e in map(law.at, sizes)]).T.clip(0, 1)
+            fitted, low, high = np.array([(e.value, e.low, e.high) for e in map(law.at, sizes)]).T.clip(min=0)
             axes.plot(sizes, fitted, "--", color=colour, linewidth=1)
             axes.fill_between(sizes, low, high, color=colour, alpha=0.12, linewidth=0)
     ticks = sorted({size for curve in curves for size in curve.by_size()})
@@ -58,14 +58,14 @@ def draw_curves(axes: Axes, curves: Sequence[Curve]) -> None:
     axes.grid(alpha=0.3)
 
 
-def curve_tables(curves: Sequence[Curve]) -> list[Table]:
+def curve_tables(curves: Sequence[Curve], label: str) -> list[Table]:
     runs = [curve.by_size() for curve in curves]
     rows = [(size, *(mean_and_spread(each.get(size, [])) for each in runs)) for size in sorted(set().union(*runs))]
     columns = ("Labelled training studies", *(curve.name for curve in curves))
-    tables = [Table("Balanced accuracy", columns, rows, "Mean ± standard deviation over seeds and folds.")]
+    tables = [Table(label, columns, rows, "Mean ± standard deviation over seeds and folds.")]
     if fits := [(curve.name, curve.law.alpha, curve.law.beta) for curve in curves if curve.law]:
         note = "95% intervals, from resampling both the patients who were scored and the scatter of the runs."
-        tables.append(Table("The fit of acc(n) = 1 - α n^-β", ("Method", "α", "β"), fits, note))
+        tables.append(Table("The fit of error(n) = α n^-β", ("Method", "α", "β"), fits, note))
     return tables
 
 

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from cineloop.analysis.trials import Range, Space, Trial, in_words
+from cineloop.analysis.trials import Range, Space, Trial, in_words, short
 from cineloop.report.table import Table
 
 SIZE = (4.7, 3.4)
@@ -17,12 +17,16 @@ PANELS_A_ROW = 3
 SHADED_SPAN = 0.25  # below the best score, so that hopeless corners do not flatten the map
 
 
+def metric_label(metric: str) -> str:
+    return metric.upper() if len(metric) == 3 else metric.replace("_", " ").capitalize()
+
+
 def history_figure(trials: Sequence[Trial], label: str) -> Figure:
     figure = Figure(figsize=SIZE, layout="constrained")
     axes = figure.subplots()
     _dots(axes, trials, [trial.number for trial in trials])
     complete = sorted((trial.number, trial.score or 0) for trial in trials if trial.state == "complete")
-    numbers, scores = zip(*complete, (max(trial.number for trial in trials), 0), strict=True)
+    numbers, scores = zip(*complete, (max(trial.number for trial in trials), complete[-1][1]), strict=True)
     axes.step(numbers, np.maximum.accumulate(scores), where="post", color="tab:red", label="best so far")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.set(xlabel="Trial", ylabel=label, title="History")
@@ -37,7 +41,7 @@ def curves_figure(trials: Sequence[Trial], setting: str) -> Figure:
         if trial.curve:
             steps, scores = zip(*sorted(trial.curve.items()), strict=True)
             axes.plot(steps, scores, ".-", markevery=[-1], linewidth=1, color=COLOURS.get(trial.state, "tab:red"))
-            axes.annotate(f" {trial.params[setting]:.2g}", (steps[-1], scores[-1]), fontsize="x-small", va="center")
+            axes.annotate(f" {short(trial.params[setting])}", (steps[-1], scores[-1]), fontsize="x-small", va="center")
     axes.margins(x=0.1)
     axes.set(xlabel="Step", ylabel="Best validation so far", title=f"Each trial, with its {setting}")
     return figure
@@ -94,13 +98,13 @@ def map_figure(trials: Sequence[Trial], chosen: Trial, earlier: Mapping[str, flo
     return figure
 
 
-def trial_table(trials: Sequence[Trial]) -> Table:
+def trial_table(trials: Sequence[Trial], label: str) -> Table:
     """Without why a trial failed, since a message may name a path and the report goes to MLflow."""
     rows = [
         (trial.number, in_words(trial.params), trial.state, "" if trial.score is None else f"{trial.score:.3f}")
         for trial in trials
     ]
-    return Table("Trials", ("Trial", "Settings", "State", "Balanced accuracy"), rows)
+    return Table("Trials", ("Trial", "Settings", "State", label), rows)
 
 
 def _dots(axes: Axes, trials: Sequence[Trial], places: Sequence[float | str]) -> None:

@@ -1,5 +1,6 @@
 """A training run from its plan to its registered model. It can be taken up again from its stored description."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -21,6 +22,13 @@ from cineloop.tracking.run import Run, patiently, without_paths
 
 def require_for_training(dataset: str) -> None:
     require(Needs(reads=[dataset], writes=[checkpoints_root()], tracking=True))
+
+
+def plan_settings(recipe: str, given: Mapping[str, Any], selection: Selection, gpu: bool) -> Settings:
+    """Planning may lower a recipe's learning rate for a fine-tune, but never one that the user gave."""
+    asked = settings_for(recipe, changes=dict(given))
+    chosen = task_of(asked).plan(asked, selection, gpu)
+    return chosen.changed({"learning_rate": asked.learning_rate}) if "learning_rate" in given else chosen
 
 
 class Job(Description, frozen=True):

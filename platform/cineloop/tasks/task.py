@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+import polars as pl
 
 from cineloop.labels import Split
 from cineloop.sources.scan import Scan, Skipped
@@ -14,8 +16,15 @@ from cineloop.tasks.selection import Selection
 from cineloop.tasks.settings import Settings
 from cineloop.tasks.trainer import Trainer
 
+if TYPE_CHECKING:
+    from cineloop.tasks.search.request import Search
+
 S = TypeVar("S", bound=Settings)
 M = TypeVar("M", bound=Model)
+
+
+def stills_with_the_label(settings: Settings, selection: Selection, split: Split) -> pl.DataFrame:
+    return selection.labelled(selection.stills(split), dict(settings)["label"], [split])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +37,9 @@ class Task(Generic[S, M]):
         evaluate: On those splits, whomever the model has seen.
         infer: One small row a scan. It may run on another machine.
         conclude: From those rows to the tables and the report, with any further pages in the folder.
+        labelled: The rows of a split that it learns from or is scored on. It is an error if there are none.
+        searches: Its own sweeps by name, and its own versions of the general ones. Only a sweep calls this, so
+            that nothing else imports Ray and Optuna.
     """
 
     model: type[M]
@@ -37,3 +49,5 @@ class Task(Generic[S, M]):
     evaluate: Callable[[M, Selection, Sequence[Split]], Evaluation]
     infer: Callable[[M, Sequence[Scan]], Sequence[Row | Skipped]]
     conclude: Callable[[M, Inputs, Path], Predictions]
+    labelled: Callable[[S, Selection, Split], pl.DataFrame] = stills_with_the_label
+    searches: Callable[[], Mapping[str, "Search"]] = dict

@@ -13,9 +13,9 @@ from cineloop.dataset.leaks import refuse_leaks
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
 from cineloop.report.table import aligned
-from cineloop.tasks.catalog import read_yaml, recipes, settings_for, task_of
+from cineloop.tasks.catalog import read_yaml, recipes, settings_for
 from cineloop.tasks.description import run_store
-from cineloop.tasks.job import Job, publish, require_for_training
+from cineloop.tasks.job import Job, plan_settings, publish, require_for_training
 from cineloop.tasks.loading import pinned
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.settings import Settings, as_settings, planned
@@ -88,9 +88,7 @@ def train(
     refuse_leaks(selection.dataset, asked.scheme)
     check_name(name := name or asked.kind)
     with placed(1 if workers is None else workers) as placement:
-        chosen = task_of(asked).plan(asked, selection, placement.gpus > 0)
-        if "learning_rate" in given:  # planning lowers the recipe's own for a pretrained encoder
-            chosen = chosen.changed({"learning_rate": asked.learning_rate})
+        chosen = plan_settings(recipe, given, selection, placement.gpus > 0)
         if choices := [f"{key} {value}" for key, value in chosen if value != getattr(asked, key)]:
             say(f"Chosen for this data and device: {', '.join(choices)}.")
         require_for_training(selection.dataset.location)

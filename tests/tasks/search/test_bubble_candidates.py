@@ -2,9 +2,8 @@ import numpy as np
 
 from cineloop.analysis.shunt import Grader
 from cineloop.analysis.trials import Range
-from cineloop.tasks.chambers.bubble_thresholds import SPACES, candidates_for
+from cineloop.tasks.chambers.bubble_candidates import LV_THRESHOLDS, SPACES, bubble_hits, candidates_for
 from cineloop.tasks.chambers.shunt_scores import GradedStudy
-from cineloop.tasks.search.scorers import LV_THRESHOLDS, bubble_hits
 from tests.bubble_studies import planted
 
 # Grades 0 to 2 lie within a few grey levels, far below grade 3.

@@ -6,11 +6,10 @@ import cineloop
 from cineloop.analysis.trials import Range
 from cineloop.errors import InputError
 from cineloop.tasks.catalog import settings_for
-from cineloop.tasks.search import labeled_size
 from cineloop.tasks.search.request import Request
-from cineloop.tasks.search.space import space_of, varied
+from cineloop.tasks.search.space import grid_of, space_of, varied
 from cineloop.workflows.jobs import sweep_words
-from cineloop.workflows.sweep import default_settings
+from cineloop.workflows.sweep import default_settings, searches
 from tests.builders import build_dataset
 
 
@@ -22,7 +21,7 @@ def dataset(tmp_path_factory):
 def planned(dataset, **options):
     data = {"dataset": dataset.location, "dataset_version": dataset.version, "fingerprint": dataset.fingerprint}
     request = Request(sweep="labeled-size", **data, **options)
-    return labeled_size.plan(request, request.selection())
+    return searches()["labeled-size"].plan(request, request.selection())
 
 
 def test_sizes_reach_all_the_labels_and_trials_sets_the_budget(dataset):
@@ -37,6 +36,9 @@ def test_flags_override_yaml_and_values_take_the_recipes_types():
     space = space_of(vary, settings_for("diagnosis"))
     assert space == {"bag_size": Range(2, 6), "gamma": Range(1, 10, log=True), "augmentation": ["flip", "strong"]}
     assert (type(space["bag_size"].low), type(space["gamma"].low)) == (int, float)
+    starts = space_of({"start_from": "models:/a/1,models:/b@champion"}, settings_for("supervised"))
+    assert grid_of(starts, 2) == [{"start_from": "models:/a/1"}, {"start_from": "models:/b@champion"}]
+    assert grid_of(starts, 1) == grid_of(space, 99) == []
 
 
 @pytest.mark.parametrize(
@@ -50,6 +52,11 @@ def test_flags_override_yaml_and_values_take_the_recipes_types():
         ("gamma", {"recipe": "fixmatch"}, "has no γ"),
         ("gamma", {"split": "test"}, "--split means nothing"),
         ("gamma", {"trials": 0}, "--trials is 0"),
+        ("settings", {"vary": ["ema=0,0.9"]}, "--recipe RECIPE"),
+        ("settings", {"recipe": "supervised"}, "--vary NAME=RANGE"),
+        ("settings", {"recipe": "supervized", "vary": ["ema=0,0.9"]}, "Did you mean supervised"),
+        ("settings", {"recipe": "supervised", "vary": ["network=tiny:small"]}, "two rising numbers"),
+        ("settings", {"recipe": "segmentation", "vary": ["steady=true,false"]}, "acts after"),
         ("labeled-size", {"sizes": [5, 31]}, "between 1 and 30"),
         ("labeled-size", {"targets": [95]}, "between 0 and 1"),
         ("labeled-size", {"labeled_studies": 5}, "--sizes"),
@@ -68,14 +75,16 @@ def test_bad_input_is_refused_before_a_run_is_made(dataset, cineloop_home, name,
 @pytest.mark.parametrize(
     ("flags", "has", "lacks"),
     [
-        (["labeled-size"], "threshold", "gamma"),
-        (["labeled-size", "--recipe=diagnosis"], "gamma", "label_shares"),
-        (["gamma", "--name", "fixmatch"], "gamma", "label_shares"),
-        (["--data", "x", "view-thresholds"], "fold", "steps"),
+        (["labeled-size", None], "threshold", "gamma"),
+        (["labeled-size", "diagnosis"], "gamma", "label_shares"),
+        (["gamma", None], "gamma", "label_shares"),
+        (["settings", "segmentation"], "steady", "gamma"),
+        (["settings", "diagnosis"], "gamma", "label_shares"),
+        (["view-thresholds", None], "fold", "steps"),
     ],
 )
 def test_each_sweep_has_its_recipes_flags(flags, has, lacks):
-    assert {has, lacks} & set(type(default_settings(flags)).model_fields) == {has}
+    assert {has, lacks} & set(type(default_settings(*flags, None)).model_fields) == {has}
 
 
 def test_a_job_finds_its_data_in_the_environment(monkeypatch):

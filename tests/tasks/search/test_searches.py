@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import polars as pl
 import psutil
 import pytest
 
@@ -21,7 +22,6 @@ from cineloop.errors import InputError
 from cineloop.tasks.chambers.model import ChambersModel, ChambersSpec
 from cineloop.tasks.chambers.unet import UNETS
 from cineloop.tasks.loading import load_model
-from cineloop.tasks.search.thresholds import Batches
 from cineloop.tracking.registry import find_version
 from cineloop.tracking.store import experiment_id, tracking
 from tests.bubble_studies import planted
@@ -105,9 +105,9 @@ def test_a_misspelt_sweep_and_the_name_of_another_kind_of_model_are_refused(data
         cineloop.sweep("view-thresholds", data=datasets[0], model=thresholds[1], name="views")
 
 
-def test_view_thresholds_survive_an_interrupt_agree_on_tune_and_ignore_test_labels(datasets, thresholds, monkeypatch):
+def test_view_thresholds_survive_an_interrupt_and_ignore_test_labels(datasets, thresholds, monkeypatch):
     first, model = thresholds
-    record = Batches._record
+    record = Study.add
 
     def interrupted(self, trials):
         record(self, trials[:100])
@@ -115,15 +115,12 @@ def test_view_thresholds_survive_an_interrupt_agree_on_tune_and_ignore_test_labe
 
     flags = {"data": datasets[1], "model": model, "trials": 600}
     with monkeypatch.context() as patch:
-        patch.setattr(Batches, "_record", interrupted)
+        patch.setattr(Study, "add", interrupted)
         with pytest.raises(KeyboardInterrupt, match="unfinished") as stopped:
             cineloop.sweep("view-thresholds", **flags)
     run_id = stopped.value.__notes__[0].split()[-1]
     with pytest.raises(InputError, match="another trials"):
         cineloop.sweep("view-thresholds", resume=run_id, **flags | {"trials": 5})
-    monkeypatch.setattr("cineloop.tasks.search.thresholds.cluster_is_configured", lambda: True)
-    monkeypatch.setattr("cineloop.tasks.search.thresholds.SECONDS_TO_START_TUNE", 0)
-    monkeypatch.setattr("cineloop.cluster.mapping.TRIAL_SECONDS", 0)  # so Tune gets all batches but one
     twin = cineloop.sweep("view-thresholds", resume=run_id, **flags)
     assert (twin.best, twin.metrics) == (first.best, first.metrics)
     assert sorted(trial.notes["candidate"] for trial in trials_of("view-thresholds", twin)) == list(range(600))
@@ -156,10 +153,8 @@ def test_bubble_thresholds_find_planted_grades_and_ignore_test_labels(tmp_path, 
     assert cineloop.evaluate(first.model, data=tmp_path / "first").metrics["grade_accuracy"].value == 1
 
 
-def test_gamma_registers_its_winner_past_a_failed_trial_and_ignores_test_labels(datasets, monkeypatch):
-    ask, impossible = Study.ask, {"method": "multitask"}
-    monkeypatch.setattr(Study, "ask", lambda self, fixed: ask(self, fixed if len(self.trials()) != 1 else impossible))
-    options = QUICK | {"pooling": "attention", "trials": 2, "vary": ["method=attention,multitask"]}
+def test_gamma_registers_its_winner_past_a_failed_trial_and_ignores_test_labels(datasets):
+    options = QUICK | {"pooling": "attention", "vary": ["gamma=1", "method=attention,multitask"]}
     first, twin = (cineloop.sweep("gamma", data=data, **options) for data in datasets)
     trials = trials_of("gamma", first)
     assert [trial.state for trial in trials] == ["complete", "failed"]
@@ -167,6 +162,16 @@ def test_gamma_registers_its_winner_past_a_failed_trial_and_ignores_test_labels(
     models = [load_model(swept.model) for swept in (first, twin)]
     assert models[0].origin.settings.items() >= first.best.items()
     assert models[0].spec.decision == models[1].spec.decision
+
+
+def test_gamma_scores_a_trial_by_the_checkpoint_that_it_keeps(datasets):
+    """Attention keeps the checkpoint with the best soft score, which is not the best share of right answers."""
+    swept = cineloop.sweep("gamma", data=datasets[0], trials=1, **QUICK | {"validations": 5})
+    (child,) = children_of(swept.run_id)
+    with tracking() as client:
+        curve = client.get_metric_history(child.info.run_id, "val/soft_balanced_accuracy")
+    scores = pl.read_csv(swept.report.with_name("trials.csv"))["score"]
+    assert scores.to_list() == [pytest.approx(max(point.value for point in curve))]
 
 
 def test_a_killed_labeled_size_sweep_resumes_and_ignores_test_labels(datasets, tmp_path):

@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cineloop.analysis.metrics import NO_ANSWER
-from cineloop.analysis.plateau import plateau_middle
 from cineloop.tasks.study.pooling import Decision, Evidence, diagnose, image_weights, study_probabilities
 from cineloop.tasks.study.thresholds import best_decision, calibrate_studies, hit_scores, search_grid, threshold_hits
 
@@ -66,7 +65,7 @@ def test_a_batch_of_candidates_equals_each_alone_on_each_study_alone(seed, pooli
 
 def test_a_study_with_no_usable_image_stays_in_the_denominator():
     truth = np.array([0, 2])
-    hits = threshold_hits(WORKED, truth, Decision(), np.array([0, 0.5, 1]), np.full(3, 2))
+    hits = threshold_hits(WORKED, truth, Decision(), [{"tau1": tau1, "tau2": 2} for tau1 in (0, 0.5, 1)])
     assert hit_scores(hits, truth).tolist() == [1, 0.5, 0]
 
 
@@ -81,10 +80,3 @@ def test_the_grid_finds_a_planted_threshold_and_calibration_keeps_its_grades():
     calibrated = calibrate_studies(evidence, truth, found)
     assert study_probabilities(evidence, calibrated)[np.arange(12), truth] == pytest.approx(13 / 14, abs=0.01)
     assert best_decision(evidence, truth, [Decision(), found, calibrated]) == calibrated
-
-
-def test_a_plateaus_middle_beats_a_spike():
-    scores = np.full((12, 12), 0.5)
-    scores[1:8, 4:11], scores[10, 1] = 0.8, 0.9
-    assert plateau_middle(scores) == (4, 7)
-    assert plateau_middle(np.ones(5)) == (2,)

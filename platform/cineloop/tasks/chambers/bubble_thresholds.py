@@ -1,7 +1,4 @@
-"""A chambers model's grader, over curves and candidate spots that are measured once.
-
-Half the candidates count bubbles and half use EchoCP's intensity thresholds, since neither reads the other's settings.
-"""
+"""A chambers model's grader, over curves and candidate spots that are measured once."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -11,44 +8,26 @@ import polars as pl
 from matplotlib.figure import Figure
 
 from cineloop.analysis.candidates import held_out_choices
-from cineloop.analysis.measurement import FIRST_CONTRAST
-from cineloop.analysis.shunt import Grader, Method, grade_study
-from cineloop.analysis.spots import LEAST_DEPTH, LEAST_HEIGHT
-from cineloop.analysis.trials import Range, Space, in_words
-from cineloop.cluster.study import importances, spread
+from cineloop.analysis.shunt import Grader, Method
+from cineloop.analysis.trials import in_words
+from cineloop.cluster.study import importances
 from cineloop.errors import InputError
-from cineloop.labels import Split, Structure
+from cineloop.labels import Split
 from cineloop.report import sweep as figures
+from cineloop.tasks.chambers.bubble_candidates import SPACE, SPACES, bubble_hits, candidates_for, with_candidate
 from cineloop.tasks.chambers.grades import measure_graded
 from cineloop.tasks.chambers.model import ChambersModel
-from cineloop.tasks.chambers.shunt_scores import GradedStudy, given_grades, score_given
-from cineloop.tasks.loading import load_model
+from cineloop.tasks.chambers.shunt_scores import given_grades, score_given
 from cineloop.tasks.search.request import Outcome, Request
-from cineloop.tasks.search.scorers import LV_THRESHOLDS, Candidate, bubble_hits, with_candidate
-from cineloop.tasks.search.thresholds import Scored, plan_for_model, require_patients, score_candidates, tuned_on
+from cineloop.tasks.search.thresholds import Scored, ThresholdSearch, require_patients, score_candidates, tuned_on
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.settings import planned
 from cineloop.tracking.run import Run
 
 MOST_PROCESSES = 8
-START = {"ra_threshold": Range(FIRST_CONTRAST, 0.4)}
-SPACES: dict[Method, dict[str, Range]] = {
-    "counter": {
-        **START,
-        "spot_height": Range(LEAST_HEIGHT, 0.2, log=True),
-        "spot_novelty": Range(1.0, 3.0),
-        "wall_margin": Range(LEAST_DEPTH, 0.08),
-        "least_presence": Range(0.05, 1.0, log=True),
-        "cloud_threshold": Range(0.1, 0.4, log=True),
-    },
-    "intensity": START | dict.fromkeys(LV_THRESHOLDS, Range(0.0, 256.0)),
-}
-SPACE: Space = {"method": tuple(SPACES), **SPACES["counter"], **SPACES["intensity"]}
 
 
-def plan(request: Request, selection: Selection) -> Request:
-    request, model = plan_for_model(request, "chambers")
-    selection = request.selection()
+def _check(model: ChambersModel, request: Request, selection: Selection) -> None:
     if not model.can_grade:
         raise InputError(f"{request.model} cannot grade: it needs the LV, and a name for every structure it outlines.")
     if planned(request.trials) < len(SPACES):
@@ -58,12 +37,10 @@ def plan(request: Request, selection: Selection) -> Request:
     require_patients(_graded(selection), "a graded video outside the test split", selection)
     if selection.masks(Split.VAL).is_empty():  # the new version is scored there
         selection.labelled(selection.videos(Split.VAL), "grade", [Split.VAL])
-    return request
 
 
-def run(request: Request, selection: Selection, run: Run) -> Outcome:
-    model, videos = load_model(planned(request.model), "chambers"), _graded(selection)
-    assert isinstance(model, ChambersModel)
+def _search(model: ChambersModel, request: Request, selection: Selection, run: Run) -> Outcome:
+    videos = _graded(selection)
     studies, before = measure_graded(model, selection.dataset, videos), model.spec.grader
     study = request.study(run, SPACE)
     candidates, hits = candidates_for(studies, planned(request.trials)), partial(bubble_hits, studies, before)
@@ -101,18 +78,6 @@ def run(request: Request, selection: Selection, run: Run) -> Outcome:
     return Outcome(study, seconds, best, findings, _figures(scored), metrics=nested, model=tuned)
 
 
-def candidates_for(studies: Sequence[GradedStudy], count: int) -> list[Candidate]:
-    """LV thresholds rise, and are spread as the videos' own peaks are, which takes no label."""
-    frames = [grade_study(study.measurement, Grader(method="intensity")).busiest_frame for study in studies]
-    peaks = [s.measurement.intensity[Structure.LV][f] for s, f in zip(studies, frames, strict=True) if f is not None]
-    levels = np.clip([min(peaks, default=0) - 1, *sorted(peaks), max(peaks, default=255) + 1], 0, 256)
-    candidates = [{"method": "counter"} | each for each in spread(SPACES["counter"], count - count // 2)]
-    for each in spread(SPACES["intensity"], count // 2):
-        thresholds = np.quantile(levels, sorted(each[name] / 256 for name in LV_THRESHOLDS)).tolist()
-        candidates.append({"method": "intensity"} | each | dict(zip(LV_THRESHOLDS, thresholds, strict=True)))
-    return candidates
-
-
 def _graded(selection: Selection) -> pl.DataFrame:
     return selection.videos(Split.TRAIN, Split.VAL).drop_nulls("grade")
 
@@ -138,3 +103,6 @@ def _figures(scored: dict[Method, Scored]) -> dict[str, Figure]:
             f"{method}_settings": figures.slices_figure(each.trials, SPACES[method], chosen, label),
         }
     return drawn
+
+
+BUBBLE_THRESHOLDS = ThresholdSearch("chambers", _check, _search)

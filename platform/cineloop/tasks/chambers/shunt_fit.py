@@ -1,11 +1,11 @@
 """Fitting a grader to training patients."""
 
 from collections.abc import Sequence
-from itertools import compress
+from itertools import combinations_with_replacement, compress
 
 import numpy as np
 
-from cineloop.analysis.plateau import plateau_middle
+from cineloop.analysis.candidates import Landscape
 from cineloop.analysis.shunt import Grader, Method, grade_study
 from cineloop.labels import Structure
 from cineloop.tasks.chambers.shunt_scores import GradedStudy, given_grades
@@ -35,11 +35,10 @@ def fit_thresholds(studies: Sequence[GradedStudy], grader: Grader) -> Grader:
         return grader
     grid = np.linspace(min(peaks) - 1, max(peaks) + 1, GRID_POINTS)
     below = np.eye(4)[grades].T @ (np.array(peaks)[:, None] < grid)  # (grade, threshold)
-    first, second, third = np.indices((GRID_POINTS,) * 3)
-    right = (below[0] - below[1])[first] + (below[1] - below[2])[second] + (below[2] - below[3])[third]
-    # Sorting gives each cell of the cube a meaning, so that a plateau may lie against the diagonal.
-    best = plateau_middle(right[tuple(np.sort([first, second, third], axis=0))])
-    return grader.model_copy(update={"lv_thresholds": tuple(grid[sorted(best)].tolist())})
+    rising = np.array(list(combinations_with_replacement(range(GRID_POINTS), 3)))
+    right = sum((below[cut] - below[cut + 1])[rising[:, cut]] for cut in range(3))
+    best = rising[Landscape(rising).middle(np.asarray(right))]
+    return grader.model_copy(update={"lv_thresholds": tuple(grid[best].tolist())})
 
 
 def cross_validated_baseline(studies: Sequence[GradedStudy]) -> np.ndarray:

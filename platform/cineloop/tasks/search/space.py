@@ -1,6 +1,8 @@
 """The settings that a user asks a sweep to vary: `LOW:HIGH`, `LOW:HIGH:log` or `A,B,C`."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
+from math import prod
 from typing import Any
 
 from cineloop.analysis.trials import Range, Space
@@ -32,13 +34,26 @@ def _values(name: str, text: str, settings: Settings) -> Range | list[Any]:
 
     if not text:
         raise InputError(f"--vary {name} gives no values. {HOW}")
-    if ":" not in text:
+    if "," in text or ":" not in text.replace(":/", ""):  # models:/ is no range
         return list(dict.fromkeys(map(typed, text.split(","))))
     log = text.endswith(":log")
     ends = [typed(word) for word in text.removesuffix(":log").split(":")]
-    if len(ends) != 2 or isinstance(ends[0], str) or ends[0] >= ends[1] or (log and ends[0] <= 0):
+    if (
+        len(ends) != 2
+        or not all(type(end) in (int, float) for end in ends)
+        or ends[0] >= ends[1]
+        or (log and ends[0] <= 0)
+    ):
         raise InputError(f"--vary {name}={text} needs two rising numbers, both above 0 for a log scale. {HOW}")
     return Range(ends[0], ends[1], log=log)
+
+
+def grid_of(space: Space, most: int) -> list[dict[str, Any]]:
+    """Every combination, if there are only choices and no more than `most` of those. Otherwise none."""
+    choices = [values for values in space.values() if not isinstance(values, Range)]
+    if len(choices) < len(space) or prod(map(len, choices)) > most:
+        return []
+    return [dict(zip(space, each, strict=True)) for each in product(*choices)]
 
 
 def holds(values: Range | Sequence[Any], value: Any) -> bool:

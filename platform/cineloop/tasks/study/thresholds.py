@@ -1,13 +1,16 @@
 """Choosing a `Decision` from saved predictions on validation studies."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Literal
 
 import numpy as np
 
 from cineloop.analysis.calibration import brier_score, fit_scaling
+from cineloop.analysis.candidates import Landscape
 from cineloop.analysis.metrics import NO_ANSWER, balanced_accuracy
-from cineloop.analysis.plateau import plateau_middle
+from cineloop.analysis.trials import Range
 from cineloop.tasks.study.pooling import ANY_ENTROPY, Decision, Evidence, diagnose, study_probabilities
 
 Grid = Literal["wide", "paper", "none"]
@@ -21,10 +24,21 @@ GRIDS: dict[Grid, tuple[np.ndarray, np.ndarray]] = {
 _CELLS_AT_ONCE = 4_000_000
 
 
+def space_for(views: int) -> dict[str, Range]:
+    """The wide grid's span. Its τ2 reaches the entropy of five equally likely views, and more views can have more."""
+    tau1, tau2 = GRIDS["wide"]
+    return {"tau1": Range(float(tau1.min()), 0.99), "tau2": Range(0.0, float(tau2.max()) * _wider(views))}
+
+
+def _wider(views: int) -> float:
+    return max(1, math.log(views) / math.log(5))
+
+
 def threshold_hits(
-    evidence: Evidence, truth: np.ndarray, decision: Decision, tau1: np.ndarray, tau2: np.ndarray
+    evidence: Evidence, truth: np.ndarray, decision: Decision, candidates: Sequence[Mapping[str, float]]
 ) -> np.ndarray:
     """(candidates, studies) bool: whether each pair of thresholds grades each study rightly. No grade is a miss."""
+    tau1, tau2 = (np.array([candidate[name] for candidate in candidates]) for name in ("tau1", "tau2"))
     parts = np.array_split(np.arange(len(tau1)), min(len(tau1), 1 + len(tau1) * len(evidence.study) // _CELLS_AT_ONCE))
     return np.concatenate([diagnose(study_probabilities(evidence, decision, tau1[p], tau2[p])) == truth for p in parts])
 
@@ -37,10 +51,11 @@ def hit_scores(hits: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 def search_grid(evidence: Evidence, truth: np.ndarray, decision: Decision, grid: Grid) -> Decision:
     """`decision` with the thresholds at the middle of the best plateau."""
-    tau1, tau2 = np.meshgrid(*GRIDS[grid], indexing="ij")
-    scores = hit_scores(threshold_hits(evidence, truth, decision, tau1.ravel(), tau2.ravel()), truth)
-    best = plateau_middle(scores.reshape(tau1.shape))
-    return decision.model_copy(update={"tau1": float(tau1[best]), "tau2": float(tau2[best])})
+    points = np.array(list(product(*GRIDS[grid])))
+    points[:, 1] *= _wider(len(evidence.valve_views)) if grid == "wide" else 1
+    candidates = [{"tau1": tau1, "tau2": tau2} for tau1, tau2 in points.tolist()]
+    scores = hit_scores(threshold_hits(evidence, truth, decision, candidates), truth)
+    return decision.model_copy(update=candidates[Landscape(points).middle(scores)])
 
 
 def calibrate_studies(evidence: Evidence, truth: np.ndarray, decision: Decision) -> Decision:
