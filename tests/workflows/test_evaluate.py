@@ -13,6 +13,8 @@ from cineloop.tasks.model import Origin, Seen, short_hashes
 from tests.builders import write_picture, write_sheet, write_source
 from tests.untrained import untrained
 
+pytestmark = pytest.mark.usefixtures("module_home")  # which has the ledger
+
 SITES = "=HYPERLINK(1)", "<b>Hôpital"
 
 
@@ -22,7 +24,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def data(folder):
+def data(folder, module_home):
     """Twelve patients, each with an A2C, and the first four with an A4C. Every mask has an LA and no LV."""
     rows = write_source(folder / "source", 12, masks=True)
     for place, row in enumerate(rows):
@@ -62,12 +64,15 @@ def test_models_stand_side_by_side_with_their_paired_difference(data, models):
     ]
 
     tables, numbers = openpyxl.load_workbook(done.table)
-    rows = [row[:4] for row in tables.values]
-    assert ("recall/A4C", "0.000 (0.000 to 0.602)", "1.000 (0.398 to 1.000)", 4) in rows
-    assert ("labeled studies", "all", 5, None) in rows
+    rows = [row[:5] for row in tables.values]
+    assert ("recall/A4C", "0.000 (0.000 to 0.602)", "1.000 (0.398 to 1.000)", "0.000", 4) in rows
+    assert ("labeled studies", "not recorded", 5, None, None) in rows
     assert {cell.data_type for sheet in (tables, numbers) for row in sheet for cell in row} == {"s", "n"}
     plain = pl.DataFrame(list(numbers.values)[1:], next(numbers.values), orient="row", infer_schema_length=None)
-    assert plain.filter(model=models[0], group=SITES[0], metric="accuracy")["value"].item() == 0.5
+    assert (
+        plain.filter(pl.col("minus").is_null(), model=models[0], group=SITES[0], metric="accuracy")["value"].item()
+        == 0.5
+    )
     (difference,) = plain.filter(minus=models[0], metric="accuracy")["value", "low", "high"].rows()
     assert difference == pytest.approx(tuple(vars(second.difference["accuracy"]).values()))
     for shown in (done.summary(), done.report.read_text()):
@@ -104,3 +109,62 @@ def test_what_cannot_be_scored_or_compared_is_refused(data, tmp_path):
         cineloop.evaluate(tmp_path / "LV", data=data)
     with pytest.raises(InputError, match="no split 'validation'"):
         cineloop.evaluate(tmp_path / "LV", data=data, split="validation")
+
+
+def test_each_file_has_a_row_and_groups_differ(data, models):
+    done = cineloop.evaluate(models[0], data=data, by="site")
+    rows = pl.read_csv(done.predictions)
+    assert (len(rows), rows["view"].unique().item(), (rows["true_view"] == "A4C").sum()) == (24, "A2C", 4)
+    assert set(rows["site"]) == {f"'{SITES[0]}", SITES[1]}
+    largest, other = done.by["site"]
+    assert (largest.difference, other.difference["accuracy"].value) == ({}, -0.5)
+
+
+def test_seeds_of_one_recipe_are_summarised(data, tmp_path):
+    runs = [("A2C", 0, 9), ("A4C", 1, 9), ("A2C", 2, 9), ("A4C", 3, 10)]
+    origins = [Origin(recipe="supervised", settings={"seed": seed, "steps": steps}) for _, seed, steps in runs]
+    models = [always(view, tmp_path / str(seed), origin=origins[seed]) for view, seed, _ in runs]
+    (seeds,) = cineloop.evaluate(*models, data=data).seeds
+    accuracies = np.array([20, 4, 20]) / 24
+    assert seeds.models == models[:3]
+    assert (seeds.mean["accuracy"], seeds.sd["accuracy"]) == pytest.approx((accuracies.mean(), accuracies.std(ddof=1)))
+
+
+def test_another_tools_answers_are_paired_with_a_model(folder, data, models, tmp_path):
+    truth = pl.read_csv(folder / "source/labels.csv")
+    theirs = truth.select(Filename=pl.col("file").str.strip_prefix("images/"), View=pl.col("view").str.to_lowercase())
+    theirs.with_columns(p_A4C=(truth["view"] == "A4C") * 0.5 + 0.2)[:-2].write_csv(sheet := tmp_path / "tool.csv")
+    ours, tool = cineloop.evaluate(models[0], data=data, predictions=sheet).models
+    assert (tool.model, tool.metrics["coverage"].value) == ("tool.csv", pytest.approx(22 / 24))
+    assert tool.difference["accuracy"].value == pytest.approx(22 / 24 - ours.metrics["accuracy"].value)
+    assert tool.metrics["auroc/A4C"].value == pytest.approx(18 / 20)
+
+    again = cineloop.evaluate(data=data, predictions=cineloop.evaluate(models[0], data=data).predictions)
+    assert again.metrics["accuracy"] == ours.metrics["accuracy"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("file,view\n0-0_0.png,PLAXX", "row 2: 'PLAXX' is no view"),
+        ("file,p_A2C,p_A4C\n0-0_0.png,3.2,-1", "probabilities that sum to 1"),
+        ("file,view\nnone.png,A2C", "No file in"),
+        ("file,view\n0-0_0.png,A2C\n0-0_0.png,A4C", "rows 2.*one image has several answers"),
+        ("file,view,mask\n0-0_0.png,A2C,a.png", "--label"),
+    ],
+)
+def test_answers_that_cannot_be_read_are_refused(data, tmp_path, text, message):
+    (tmp_path / "tool.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        cineloop.evaluate(data=data, predictions=tmp_path / "tool.csv")
+
+
+@pytest.mark.parametrize("with_source", [False, True])
+def test_another_tools_masks_are_scored(folder, data, tmp_path, with_source):
+    half = np.pad(np.full((12, 12), 2, np.uint8), 50)
+    half[:56] = 0
+    write_picture(tmp_path / "half.png", half)
+    files = pl.read_csv(folder / "source/labels.csv")["file"]
+    sheet = write_sheet(tmp_path / "tool.csv", [{"file": file, "mask": "half.png"} for file in files[:-6]])
+    done = cineloop.evaluate(data=data, predictions=sheet, source=folder / "source" if with_source else None)
+    assert done.metrics["dice/LA"].value == pytest.approx(2 / 3 * 18 / 24)

@@ -53,7 +53,7 @@ def evaluate_answers(label: Label, rows: pl.DataFrame, answers: pl.DataFrame, un
     ids = {column: column for column in (unit, "study", "patient")}
     score: Callable[[pl.DataFrame], Scores] = partial(_score, label)
     return Evaluation(
-        rows, UNITS[unit], score, ids | {name: f"true_{name}"} | headers, partial(_details, label, rows), notes
+        rows, UNITS[unit], score, ids | {name: f"true_{name}"} | headers, partial(_details, label, rows), notes, name
     )
 
 

@@ -41,6 +41,7 @@ class Evaluation:
     headers: Mapping[str, str]  # the columns of `rows` that a user gets, each with its name in the file
     details: Callable[[], Details] = Details  # drawn only if a report is wanted
     notes: list[str] = field(default_factory=list)
+    label: str | None = None  # that was scored, unless masks were
     subject: str = ""  # what was scored, in a sentence
     training: dict[str, str | int] = field(default_factory=dict)
 

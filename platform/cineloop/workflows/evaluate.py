@@ -20,9 +20,12 @@ from cineloop.labels import Split
 from cineloop.report.page import figure_pdf
 from cineloop.report.scores import Group, Scored, Seeds, all_notes, over_seeds, score_tables, scores_workbook
 from cineloop.sources.layouts.tmed2_schemes import SchemeFlags, chosen_scheme
-from cineloop.tasks.evaluation import Details, evaluate_model, refuse_trained_on
-from cineloop.tasks.loading import ModelLike, is_registered, load_model, pinned
+from cineloop.sources.spelling import as_text
+from cineloop.tasks.chambers.outside import evaluate_outside
+from cineloop.tasks.evaluation import Details, Evaluation, described, evaluate_model, refuse_trained_on
+from cineloop.tasks.loading import ModelLike, is_registered, load_model
 from cineloop.tasks.model import Model
+from cineloop.tasks.outside import MASK, Outside
 from cineloop.tasks.scorecard import Scorecard, report_files
 from cineloop.tasks.selection import Selection
 from cineloop.workflows.result import Result
@@ -52,49 +55,62 @@ class Evaluated(Result, frozen=True):
 
 
 def evaluate(
-    model: ModelLike,
-    /,
-    *others: ModelLike,
+    *models: ModelLike,
     data: str | PathLike[str],
     split: Literal["train", "val", "test", "all"] = "test",
     by: Sequence[str] = (),
     out: str | Path | None = None,
+    predictions: str | Path | None = None,
+    label: str | None = None,
+    source: str | Path | None = None,
     **scheme: Annotated[int, SchemeFlags],
 ) -> Evaluated:
     """Score models on patients that they never trained on, with intervals, a report and a spreadsheet.
 
     Args:
-        model: models:/NAME/VERSION, models:/NAME@ALIAS or a packaged folder.
-        others: More models of its kind, to set beside it, each with its paired difference from the first.
+        models: models:/NAME/VERSION, models:/NAME@ALIAS or a packaged folder. Several of one kind stand side by side,
+            each with its paired difference from the first.
         data: A dataset that `cineloop ingest` made.
         split: Which patients. `all` suits a dataset from elsewhere.
         by: Labels, or columns kept at ingest, such as maker or age, to give results by. Numbers go in quartiles.
         out: A new or empty folder for the report, the spreadsheet and PDF figures. By default under CINELOOP_HOME.
+        predictions: A sheet of another tool's answers or masks, with columns as in predictions.csv, to score too.
+        label: Which of that sheet's answers, if it has several.
+        source: The folder that was ingested, to crop that sheet's masks as their scans were. By default the sheet's.
         scheme: `dev_size` and `fold`, for TMED-2.
     """
     if split not in SPLITS:
         raise no_such("split", split, SPLITS)
+    if not models and not predictions:
+        raise InputError("Write `cineloop evaluate MODEL --data DATASET`, or give --predictions FILE.")
+    if (label or source) and not predictions:
+        raise InputError("--label and --source describe --predictions. A model knows its own label.")
     selection, by = Selection(Dataset.open(data), chosen_scheme(scheme)), [by] if isinstance(by, str) else by
+    splits = SPLITS[split]
     _check_columns(selection.dataset, by)
-    names = [pinned(str(each)) if is_registered(each) else str(each) for each in (model, *others)]
-    models = _comparable(
-        names, [each if isinstance(each, Model) else name for each, name in zip((model, *others), names, strict=True)]
-    )
+    outside = Outside.read(Path(predictions).expanduser(), selection.dataset) if predictions else None
+    loaded = _comparable(models)
+    names = [str(each if is_registered(given) else given) for given, each in zip(models, loaded, strict=True)]
+    for name, each in zip(names, loaded, strict=True):
+        refuse_trained_on(each, selection, splits, name)
+    names += [outside.path.name] if outside else []
     whom = "all patients" if split == "all" else f"the {split} split"
-    title = f"{f'{len(names)} models' if others else names[0]} on {whom}"
+    title = f"{f'{len(names)} models' if names[1:] else names[0]} on {whom}"
     folder = (
         local_folder(out) if out else home("reports") / f"evaluation-{time.strftime('%Y%m%d-%H%M%S')}-{token_hex(2)}"
     )
-    for name, each in zip(names, models, strict=True):
-        refuse_trained_on(each, selection, SPLITS[split], name)
 
     with filling(folder) as draft:
-        cards = [Scorecard(evaluate_model(each, selection, SPLITS[split]), by) for each in models]
-        first, named = cards[0].evaluation, list(zip(names, cards, strict=True))
-        scored = [card.scored(name, None if card is cards[0] else first) for name, card in named]
-        answers = pl.concat([card.table(name) for name, card in named], how="diagonal_relaxed")
-        (draft / PREDICTIONS).write_bytes(csv_bytes(answers, float_precision=6))
-        details = Details() if others else first.details()
+        evaluations = [evaluate_model(each, selection, splits) for each in loaded]
+        if outside:
+            evaluations.append(_evaluate_outside(outside, evaluations, selection, splits, label, source))
+        first, cards = evaluations[0], list(zip(names, (Scorecard(each, by) for each in evaluations), strict=True))
+        scored = [card.scored(name, None if card.evaluation is first else first) for name, card in cards]
+        answers = pl.concat([card.table(name) for name, card in cards], how="diagonal_relaxed")
+        (draft / PREDICTIONS).write_bytes(
+            csv_bytes(answers.with_columns(pl.col(pl.String).map_elements(as_text, pl.String)), float_precision=6)
+        )
+        details = Details() if names[1:] else first.details()
         (draft / REPORT).write_bytes(report_files(title, first.subject, scored, details)[REPORT])
         (draft / TABLE).write_bytes(scores_workbook(title, first.subject, scored))
         for name, figure in details.figures.items() if out else ():
@@ -120,12 +136,27 @@ def _check_columns(dataset: Dataset, columns: Sequence[str]) -> None:
         )
 
 
-def _comparable(names: Sequence[str], given: Sequence[ModelLike]) -> list[Model]:
-    first = load_model(given[0])
-    models = [first, *(load_model(each, first.kind) for each in given[1:])]
-    for name, model in zip(names, models, strict=True):
-        if cause := model.why_incomparable(first):
-            raise InputError(
-                f"The scores of {name} and {names[0]} do not compare: {cause}. Evaluate them one at a time."
-            )
+def _comparable(given: Sequence[ModelLike]) -> list[Model]:
+    models: list[Model] = []
+    for each in given:
+        models.append(model := load_model(each, models[0].kind if models else None))
+        if cause := model.why_incomparable(models[0]):
+            raise InputError(f"The scores of {each} and {given[0]} do not compare: {cause}. Evaluate them apart.")
     return models
+
+
+def _evaluate_outside(
+    outside: Outside,
+    ours: Sequence[Evaluation],
+    selection: Selection,
+    splits: Sequence[Split],
+    label: str | None,
+    source: str | Path | None,
+) -> Evaluation:
+    """Beside models, it answers their question about the same files or studies."""
+    subject = outside.subject((ours[0].label or MASK) if ours else label)
+    if subject == MASK:
+        folder = Path(source).expanduser() if source else outside.path.parent
+        return described(evaluate_outside(outside, selection, splits, folder), selection)
+    unit = next(iter(ours[0].headers)) if ours else None
+    return described(outside.evaluate(subject, selection, splits, unit), selection)

@@ -1,6 +1,6 @@
 """Scoring a chambers model: its outlines where there are masks, and its grades where videos have them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -25,6 +25,9 @@ FRAMES_SHOWN, PICTURE_HEIGHT = 6, 224
 MEASURES = ("dice", "hd95_mm", "hd95_pixels")
 SPACING = ("spacing_y_mm", "spacing_x_mm")
 
+# From rows of `Dataset.masks` and their pixels to a mask each.
+Segment = Callable[[pl.DataFrame, Sequence[np.ndarray]], Iterable[np.ndarray]]
+
 
 def evaluate(model: ChambersModel, selection: Selection, splits: Sequence[Split]) -> Evaluation:
     dataset = selection.dataset
@@ -37,13 +40,10 @@ def evaluate(model: ChambersModel, selection: Selection, splits: Sequence[Split]
             f"{selection.place(splits)}. Ingest it again with its labels and --mask-classes. `cineloop inspect` shows "
             "what it has."
         )
-    frames = frames.hstack(_measure_outlines(model, dataset, frames, structures))
+    frames = _measured(dataset, frames, structures, model.classes, lambda _, pixels: model.outline(pixels))
     given = given_grades(measure_graded(model, dataset, videos), model.spec.grader)
     videos = videos.with_columns(_grade=pl.Series(given).replace(NO_GRADE, None))
     rows = pl.concat([some for some in (frames, videos) if len(some)], how="diagonal_relaxed")
-    headers = {"image": "image", "study": "study", "patient": "patient", "frame": "frame"}
-    headers |= {"grade": "true_grade"} if len(videos) else {}
-    headers |= {column: column[1:] for column in rows.columns if column[0] == "_"}
 
     def details() -> Details:
         values: dict[str, object] = {
@@ -61,8 +61,18 @@ def evaluate(model: ChambersModel, selection: Selection, splits: Sequence[Split]
     )
     unscored = [name for name in dataset.mask_classes if name not in model.classes]
     notes = [f"The model does not outline {', '.join(unscored)}, which the scores leave out."] if unscored else []
-    headers = {column: header for column, header in headers.items() if column in rows.columns}
-    return Evaluation(rows, unit, partial(_score, dataset, structures), headers, details, notes)
+    return Evaluation(rows, unit, partial(_score, dataset, structures), _headers(rows), details, notes)
+
+
+def evaluate_masks(dataset: Dataset, frames: pl.DataFrame, segment: Segment) -> Evaluation:
+    """Of masks from anywhere, with the dataset's own values, on those rows of `Dataset.masks`."""
+    rows = _measured(dataset, frames, dataset.mask_classes, dataset.mask_classes, segment)
+    return Evaluation(rows, "annotated frames", partial(_score, dataset, dataset.mask_classes), _headers(rows))
+
+
+def _headers(rows: pl.DataFrame) -> dict[str, str]:
+    ids = {column: column for column in ("image", "study", "patient", "frame") if column in rows}
+    return ids | ({"grade": "true_grade"} if "_grade" in rows else {}) | {c: c[1:] for c in rows.columns if c[0] == "_"}
 
 
 def _score(dataset: Dataset, structures: Sequence[str], rows: pl.DataFrame) -> Scores:
@@ -94,24 +104,24 @@ def _grades(videos: pl.DataFrame) -> GradeScores:
     return score_grades(videos.select("patient", "maneuver", "grade", pl.col("_grade").fill_null(NO_GRADE)).rows())
 
 
-def _measure_outlines(
-    model: ChambersModel, dataset: Dataset, frames: pl.DataFrame, structures: Sequence[str]
-) -> list[pl.Series]:
-    """A column `_METRIC/STRUCTURE`, at each mask's own size. Distances are in mm only if every frame has a scale."""
+def _measured(
+    dataset: Dataset, frames: pl.DataFrame, structures: Sequence[str], classes: Sequence[str], segment: Segment
+) -> pl.DataFrame:
+    """With columns `_METRIC/STRUCTURE`, at each mask's own size. Distances are in mm if every frame has a scale."""
     in_mm = not any(frames[column].has_nulls() for column in SPACING)
-    values = [(model.classes.index(name) + 1, dataset.mask_classes.index(name) + 1) for name in structures]
+    values = [(classes.index(name) + 1, dataset.mask_classes.index(name) + 1) for name in structures]
     found = []
     for part in frames.iter_slices(FRAMES_AT_A_TIME):
         pixels, drawn = zip(*dataset.annotated(part), strict=True)
-        for predicted, truth, spacing in zip(model.outline(pixels), drawn, part.select(SPACING).rows(), strict=True):
+        for predicted, truth, spacing in zip(segment(part, pixels), drawn, part.select(SPACING).rows(), strict=True):
             pairs = [(predicted == ours, truth == theirs) for ours, theirs in values]
             found.append([(dice(*pair), hd95(*pair, spacing if in_mm else (1, 1))) for pair in pairs])
     table = np.reshape(found, (len(frames), len(structures), 2))
-    return [
+    return frames.with_columns(
         pl.Series(f"_{metric}/{name}", column, nan_to_null=True)
         for metric, measure in zip(("dice", "hd95_mm" if in_mm else "hd95_pixels"), table.T, strict=True)
         for name, column in zip(structures, measure, strict=True)
-    ]
+    )
 
 
 def _galleries(model: ChambersModel, dataset: Dataset, frames: pl.DataFrame, dices: np.ndarray) -> dict[str, Gallery]:
