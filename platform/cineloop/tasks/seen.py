@@ -21,8 +21,8 @@ def traces(selection: Selection, *tables: pl.DataFrame) -> np.ndarray:
 
     A sheet's or a folder's name for a patient is left out, since every lab has a patient 1.
     """
-    rows = pl.concat(table.select("patient", "pixel_hash") for table in tables)
-    return np.union1d(short_hashes(rows["pixel_hash"]), _tag_hashes(_tags(selection, rows)))
+    rows = pl.concat(table.select("patient", "image") for table in tables)
+    return np.union1d(short_hashes(_pixel_hashes(selection, rows)["hash"]), _tag_hashes(_tags(selection, rows)))
 
 
 def record_seen(
@@ -43,16 +43,23 @@ def record_seen(
 def patients_seen(hashes: np.ndarray, selection: Selection, splits: Sequence[Split]) -> set[str]:
     stills = selection.stills(*splits)
     tags = _tags(selection, stills)
-    return _by_pixels(hashes, stills) | set(tags["patient"].filter(np.isin(_tag_hashes(tags), hashes)))
+    return _by_pixels(hashes, selection, stills) | set(tags["patient"].filter(np.isin(_tag_hashes(tags), hashes)))
 
 
 def doubt_about(patients: set[str], hashes: np.ndarray, selection: Selection) -> str:
     """The end of a refusal of these patients. Equal pixels leave no doubt, and equal ids do."""
-    return KNOWN_BY_ID if patients - _by_pixels(hashes, selection.stills(*Split)) else ""
+    return KNOWN_BY_ID if patients - _by_pixels(hashes, selection, selection.stills(*Split)) else ""
 
 
-def _by_pixels(hashes: np.ndarray, stills: pl.DataFrame) -> set[str]:
-    return set(stills["patient"].filter(np.isin(short_hashes(stills["pixel_hash"]), hashes)))
+def _by_pixels(hashes: np.ndarray, selection: Selection, stills: pl.DataFrame) -> set[str]:
+    theirs = _pixel_hashes(selection, stills)
+    return set(theirs["patient"].filter(np.isin(short_hashes(theirs["hash"]), hashes)))
+
+
+def _pixel_hashes(selection: Selection, rows: pl.DataFrame) -> pl.DataFrame:
+    """`patient` and `hash`: of each stored still, of its file's own pixels, and of what other preprocessing made."""
+    images = selection.dataset.images.select("image", "patient", hash=pl.concat_list("pixel_hash", "other_hashes"))
+    return images.join(rows, on="image", how="semi").explode("hash")
 
 
 def _tags(selection: Selection, rows: pl.DataFrame) -> pl.DataFrame:

@@ -10,7 +10,7 @@ import polars as pl
 
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError, likely_meant
-from cineloop.labels import Label, Split
+from cineloop.labels import Label, Split, find_label
 from cineloop.sources.layouts.tmed2_schemes import DEFAULT_SCHEME
 
 
@@ -41,12 +41,12 @@ class Selection:
         return location if set(splits) == set(Split) else f"the {' and '.join(splits)} split of {location}"
 
     def label(self, name: str) -> Label:
-        if name not in self.dataset.labels:
+        if not (label := find_label(self.dataset.labels.values(), name)):
             raise InputError(
                 f"{self.dataset.location} has no label {name!r}. {likely_meant(name, self.dataset.labels)}It has "
                 f"{', '.join(self.dataset.labels)}. To add one, ingest again with --label-columns."
             )
-        return self.dataset.labels[name]
+        return label
 
     def label_like(self, learnt: Label) -> Label:
         """The dataset's own definition of a model's label. It may have other classes, but must be of the same kind."""

@@ -15,6 +15,7 @@ from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
 from cineloop.methods.fixmatch import FixMatch
 from cineloop.methods.supervised import Labelled, Supervised
+from cineloop.sources.clips import CLIP_FRAMES
 from cineloop.tasks.classifier_settings import PseudoLabelSettings
 from cineloop.tasks.settings import planned
 
@@ -28,23 +29,41 @@ AUGMENTATIONS: Mapping[str, augment.Augmentation] = {
 }
 POOL_SHARE_OF_MEMORY = 0.25
 STILLS_AT_A_TIME = 16_384
+FRAMES_WORTH_HOLDING = 100_000  # 1.25 GB; with more files than that, one frame of each
 
 
-def stored_outputs(run: Callable[[np.ndarray], np.ndarray], dataset: Dataset, images: pl.Series) -> np.ndarray:
-    """One row an image, reading a part of the dataset at a time."""
-    starts = range(0, len(images), STILLS_AT_A_TIME)
-    return np.concatenate([run(dataset.pixels(images.slice(start, STILLS_AT_A_TIME))) for start in starts])
+def stored_outputs(
+    run: Callable[[np.ndarray], np.ndarray], dataset: Dataset, images: pl.Series, positions: np.ndarray | None = None
+) -> np.ndarray:
+    """One row an image, or a frame of its clip, reading a part of the dataset at a time."""
+    parts = (slice(start, start + STILLS_AT_A_TIME) for start in range(0, len(images), STILLS_AT_A_TIME))
+    return np.concatenate([run(dataset.pixels(images[p], None if positions is None else positions[p])) for p in parts])
 
 
-def load_labelled(dataset: Dataset, rows: pl.DataFrame, column: str, labels: Sequence[str], worker: Worker) -> Labelled:
-    indices = rows[column].cast(pl.String).cast(pl.Enum(labels)).to_physical().to_list()
-    pixels = torch.from_numpy(dataset.pixels(rows["image"]))
-    return Labelled(pixels.to(worker.device), torch.tensor(indices, dtype=torch.long, device=worker.device))
+def with_frames(rows: pl.DataFrame, most: int = CLIP_FRAMES) -> pl.DataFrame:
+    """Rows of `Dataset.stills`, each as often as the others, with a `position` in its clip.
+
+    So a cine shows several frames, and counts no more than a still. Where all cannot be held, files start at
+    different frames, so that the whole beat is still seen.
+    """
+    longest = int(rows["clip_length"].to_numpy().max(initial=1))
+    count = max(1, min(most, longest, FRAMES_WORTH_HOLDING // max(1, len(rows))))
+    repeated = rows[np.arange(len(rows)).repeat(count)]
+    file, turn = np.divmod(np.arange(len(repeated)), count)
+    return repeated.with_columns(position=file + turn * repeated["clip_length"].to_numpy() // count)
 
 
-def load_pool(dataset: Dataset, images: pl.Series, worker: Worker, gigabytes: float | None = None) -> Pool:
-    """This worker's share of the images, of which no more is held at a time than its memory allows."""
-    mine = images[worker.shard(len(images))] if len(images) >= worker.count else images
+def load_labelled(dataset: Dataset, frames: pl.DataFrame, target: pl.Expr, worker: Worker) -> Labelled:
+    """From `with_frames`."""
+    pixels = torch.from_numpy(dataset.pixels(frames["image"], frames["position"].to_numpy()))
+    return Labelled(pixels.to(worker.device), frames.select(target).to_series().to_torch().to(worker.device))
+
+
+def load_pool(dataset: Dataset, stills: pl.DataFrame, worker: Worker, gigabytes: float | None = None) -> Pool:
+    """This worker's share of the stills' frames, of which no more is held at a time than its memory allows."""
+    frames = with_frames(stills.select("image", "clip_length"))
+    mine = frames[worker.shard(len(frames))] if len(frames) >= worker.count else frames
+    images, positions = mine["image"], mine["position"].to_numpy()
     if gigabytes:
         room = gigabytes * 2**30
     elif worker.device.type == "cuda":
@@ -55,14 +74,14 @@ def load_pool(dataset: Dataset, images: pl.Series, worker: Worker, gigabytes: fl
             POOL_SHARE_OF_MEMORY * psutil.virtual_memory().total * torch.get_num_threads() / (psutil.cpu_count() or 1)
         )
     capacity = max(1, int(room // dataset.preprocessing.still_size**2))
-    return Pool(lambda rows: dataset.pixels(mine[rows]), len(mine), capacity, worker.device)
+    return Pool(lambda rows: dataset.pixels(images[rows], positions[rows]), len(mine), capacity, worker.device)
 
 
 def with_pseudo_labels(
     supervised: Supervised,
     settings: PseudoLabelSettings,
     dataset: Dataset,
-    pool: pl.Series,
+    pool: pl.DataFrame,
     classes: Sequence[str],
     quotas: torch.Tensor | None = None,
 ) -> FixMatch:

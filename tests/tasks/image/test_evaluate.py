@@ -15,7 +15,7 @@ FIVE = ("PLAX", "PSAX", "A2C", "A4C", "Other")
 
 def always(view, classes=FIVE):
     model = ImageModel(ImageSpec(classes=classes, network=SHAPES["tiny"]))
-    model.probabilities = lambda stills: np.eye(len(classes))[[classes.index(view)] * len(stills)]
+    model.logits = lambda stills: np.eye(len(classes))[[classes.index(view)] * len(stills)]
     return model
 
 

@@ -13,7 +13,6 @@ from cineloop.tasks.evaluation import Details, Evaluation
 from cineloop.tasks.grad_cam import grad_cam
 from cineloop.tasks.image.model import ImageModel
 from cineloop.tasks.selection import Selection
-from cineloop.tasks.stills import stored_outputs
 
 MISTAKES_SHOWN, RIGHT_OF_EACH_CLASS = 24, 4
 
@@ -21,11 +20,11 @@ MISTAKES_SHOWN, RIGHT_OF_EACH_CLASS = 24, 4
 def evaluate(model: ImageModel, selection: Selection, splits: Sequence[Split]) -> Evaluation:
     label = selection.label_like(model.spec.label)
     rows = selection.labelled(selection.stills(*splits), label.name, splits)
-    probabilities = stored_outputs(model.probabilities, selection.dataset, rows["image"])
-    evaluation = evaluate_answers(label, rows, model.answers(probabilities), "image")
+    given = model.stored_answers(selection.dataset, rows)
+    evaluation = evaluate_answers(label, rows, given, "image")
 
     def details() -> Details:
-        answers = class_answers(label, evaluation.rows)
+        answers, probabilities = class_answers(label, evaluation.rows), given.drop(label.name).to_numpy()
         surest = rows.select("image", truth=label.name).with_columns(
             predicted=probabilities.argmax(1),
             confidence=probabilities.max(1),
@@ -49,4 +48,4 @@ def evaluate(model: ImageModel, selection: Selection, splits: Sequence[Split]) -
         ]
         return list(zip(pictures, captions, strict=True))
 
-    return replace(evaluation, details=details)
+    return replace(evaluation, details=details) if model.classes else evaluation

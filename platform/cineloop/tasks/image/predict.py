@@ -1,4 +1,4 @@
-"""The class of each file."""
+"""The answer for each file."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from cineloop.report.page import Gallery
 from cineloop.report.saliency import saliency_uris
 from cineloop.sources.scan import Scan
 from cineloop.sources.stills import to_still
@@ -23,7 +24,8 @@ def infer(model: ImageModel, scans: Sequence[Scan]) -> list[Row]:
 
 def conclude(model: ImageModel, inputs: Inputs, out: Path) -> Predictions:
     rows = pl.DataFrame([{"file": file, "status": OK, "reason": "", **row} for file, row in inputs.outputs.items()])
-    galleries, counts = {}, []
+    galleries: dict[str, Gallery] = {}
+    counts = [] if model.classes else [f"{model.kind}: {rows[model.kind].min():.3g} to {rows[model.kind].max():.3g}"]
     for index, name in enumerate(model.classes):
         called = rows.filter(rows[model.kind] == name).sort(f"p_{name}")
         counts.append(f"{len(called):,} {name}")

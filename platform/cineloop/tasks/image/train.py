@@ -1,46 +1,53 @@
 """Training a model of files, with or without the unlabelled pool."""
 
 from functools import partial
+from typing import Any
 
 import polars as pl
 import torch
 
 from cineloop.analysis.class_scores import allowed_classes
+from cineloop.analysis.conformal import conformal_radius
 from cineloop.batches.worker import Worker
 from cineloop.errors import InputError, no_such
 from cineloop.labels import VIEW, Label, Split
 from cineloop.methods.method import Method
 from cineloop.methods.supervised import LabelScheme, Supervised
-from cineloop.networks.classifier import Classifier
 from cineloop.tasks.image.budget import image_budget
 from cineloop.tasks.image.model import ImageModel, ImageSpec
+from cineloop.tasks.image.regression import Regression
 from cineloop.tasks.image.settings import FixMatchSettings, ImageSettings
 from cineloop.tasks.seen import record_seen
 from cineloop.tasks.selection import Selection, first_studies
 from cineloop.tasks.settings import planned
 from cineloop.tasks.start import Start, inherit, load_start, plan_start, with_own_method
-from cineloop.tasks.stills import AUGMENTATIONS, check_batch, load_labelled, with_pseudo_labels
+from cineloop.tasks.stills import AUGMENTATIONS, check_batch, load_labelled, with_frames, with_pseudo_labels
 from cineloop.tasks.trainer import Trainer
+
+FRAMES_AN_ANSWER = 8
+FRAMES_VALIDATED = 4
 
 
 def plan(settings: ImageSettings, selection: Selection, gpu: bool) -> ImageSettings:
     label = selection.label(settings.label)
-    if label.kind == "number":
-        raise InputError(f"{label.name} is a number. Learn it with `cineloop train diagnosis --label {label.name}`.")
-    if unknown := {*settings.label_shares, *settings.class_weights} - {
-        *label.classes,
-        *label.super_classes,
-        *VIEW.super_classes,
-        *VIEW.classes,
-    }:
+    settings = settings.changed({"label": label.name})
+    named, known = {*settings.label_shares, *settings.class_weights}, {*label.classes, *label.super_classes}
+    if unknown := named - known - {*VIEW.classes, *VIEW.super_classes}:  # which the published recipes name
         raise no_such(label.name, min(unknown), label.classes)
-    kept = _values(label, _training(settings, selection))
-    if len(kept) < 2:
+    if len(kept := _training(settings, selection)[label.name].unique()) < 2:
         raise InputError(
             f"Every labelled training image of {selection.dataset.location} is {kept[0]}, and a model needs at least "
             f"two classes to tell apart. {'Raise --labeled-studies' if settings.labeled_studies else 'Label more'}."
         )
     _labelled(settings, selection, Split.VAL)
+    if label.kind == "number":
+        if isinstance(settings, FixMatchSettings):
+            raise InputError(
+                f"{label.name} is a number, and FixMatch's pseudo-labels are classes. Train `supervised` for a number "
+                "of each file, or `diagnosis` for one of a study."
+            )
+        if settings.augmentation == "narrowed":  # its zoom and its cut would change a size
+            settings = settings.changed({"augmentation": "shift"})
     # From the whole dataset, so that runs with different --labeled-studies differ in nothing else.
     budget = image_budget(len(selection.stills(Split.TRAIN)), gpu)
     if isinstance(settings, FixMatchSettings):
@@ -53,46 +60,56 @@ def plan(settings: ImageSettings, selection: Selection, gpu: bool) -> ImageSetti
 
 def train(settings: ImageSettings, selection: Selection, trainer: Trainer, stage: str = "") -> ImageModel:
     label, start = selection.label(settings.label), load_start(settings)
+    training, validation = _training(settings, selection), _labelled(settings, selection, Split.VAL)
     classes = label.classes_of(_values(label, _labelled(settings, selection, Split.TRAIN)))
-    spec = ImageSpec(label=label, classes=classes, network=start.shape)
+    spec = ImageSpec(label=label, classes=classes, network=start.shape, frames=FRAMES_AN_ANSWER)
+    if not classes:
+        numbers = training[label.name].to_numpy()
+        spec = spec.model_copy(update={"mean": float(numbers.mean()), "sd": float(numbers.std())})
     model = ImageModel(spec)
     work = with_own_method(partial(build, settings, selection, spec, start), settings)
     model.network.load_state_dict(trainer.fit(work, settings.schedule(), stage))
-    record_seen(
-        model,
-        selection,
-        labelled=[_training(settings, selection)],
-        pool=selection.stills(Split.TRAIN) if isinstance(settings, FixMatchSettings) else None,
-        tuned=_labelled(settings, selection, Split.VAL),
-    )
+    if not classes:
+        errors = model.ready().stored_answers(selection.dataset, validation)[label.name] - validation[label.name]
+        radius = conformal_radius(errors.abs().to_numpy(), validation["patient"].to_numpy())
+        model.spec = spec.model_copy(update={"radius": radius})
+    pool = selection.stills(Split.TRAIN) if isinstance(settings, FixMatchSettings) else None
+    record_seen(model, selection, labelled=[training], pool=pool, tuned=validation)
     inherit(model, start.seen, start.synthetic)
     return model
 
 
 def build(settings: ImageSettings, selection: Selection, spec: ImageSpec, start: Start, worker: Worker) -> Method:
-    train, validation = _training(settings, selection), _labelled(settings, selection, Split.VAL)
-    labels, name = _values(spec.label, pl.concat([train, validation])), spec.label.name
+    dataset, label, model = selection.dataset, spec.label, ImageModel(spec)
+    train = with_frames(_training(settings, selection))
+    validation = with_frames(_labelled(settings, selection, Split.VAL), FRAMES_VALIDATED)
+    labels = _values(label, pl.concat([train, validation]))
+    if spec.classes:
+        target = pl.col(label.name).cast(pl.String).cast(pl.Enum(labels)).to_physical().cast(pl.Int64)
+    else:
+        target = ((pl.col(label.name) - spec.mean) / spec.sd).cast(pl.Float32)
     check_batch(planned(settings.batch_size), "--batch-size", worker)
-    supervised = Supervised(
-        start.given_to(Classifier(spec.network, len(spec.classes)), spec.classes),
-        worker,
-        train=load_labelled(selection.dataset, train, name, labels, worker),
-        validation=load_labelled(selection.dataset, validation[worker.shard(len(validation))], name, labels, worker),
-        scheme=LabelScheme(
-            allowed=torch.tensor(allowed_classes(spec.label, labels, spec.classes), device=worker.device),
-            shares=torch.tensor([settings.label_shares.get(label, 1.0) for label in labels]),
-            weights=torch.tensor([settings.class_weights.get(label, 1.0) for label in labels], device=worker.device),
-        ),
-        batch_size=planned(settings.batch_size),
-        augment=AUGMENTATIONS[settings.augmentation],
+    network = start.given_to(model.network, model.outputs_named)
+    common: dict[str, Any] = {
+        "train": load_labelled(dataset, train, target, worker),
+        "validation": load_labelled(dataset, validation[worker.shard(len(validation))], target, worker),
+        "batch_size": planned(settings.batch_size),
+        "augment": AUGMENTATIONS[settings.augmentation],
+    }
+    if not spec.classes:
+        return Regression(network, worker, **common)
+    scheme = LabelScheme(
+        allowed=torch.tensor(allowed_classes(label, labels, spec.classes), device=worker.device),
+        shares=torch.tensor([settings.label_shares.get(each, 1.0) for each in labels]),
+        weights=torch.tensor([settings.class_weights.get(each, 1.0) for each in labels], device=worker.device),
     )
+    supervised = Supervised(network, worker, scheme=scheme, **common)
     if not isinstance(settings, FixMatchSettings):
         return supervised
-    pool = selection.stills(Split.TRAIN)["image"]
     # A super-class label counts for each of its members, so these shares are upper bounds.
     shares = supervised.scheme.allowed[supervised.train.labels].float().mean(0)
     quotas = settings.quota * shares if settings.quota else None
-    return with_pseudo_labels(supervised, settings, selection.dataset, pool, spec.classes, quotas)
+    return with_pseudo_labels(supervised, settings, dataset, selection.stills(Split.TRAIN), spec.classes, quotas)
 
 
 def _labelled(settings: ImageSettings, selection: Selection, split: Split) -> pl.DataFrame:
