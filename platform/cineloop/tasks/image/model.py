@@ -26,9 +26,7 @@ class ImageSpec(BaseModel, frozen=True):
     classes: tuple[str, ...]  # those of the label's that its training data had; none for a number
     network: EncoderShape
     frames: int = 1  # of a cine's clip, whose outputs are averaged
-    mean: float = 0  # a number is this plus `sd` times the network's output, give or take `radius`
-    sd: float = 1
-    radius: float = 0
+    radius: float = 0  # of a number's interval
 
 
 class ImageModel(Model[ImageSpec]):
@@ -85,5 +83,5 @@ class ImageModel(Model[ImageSpec]):
         spec, outputs = self.spec, softmax(logits.astype(float)) if self.classes else logits.astype(float)
         means = np.stack([np.bincount(file, column) for column in outputs.T], 1) / np.bincount(file)[:, None]
         if not self.classes:
-            means = spec.mean + spec.sd * means + np.array([0, -spec.radius, spec.radius])
+            means = means + np.array([0, -spec.radius, spec.radius])
         return answer_columns(spec.label, self.classes, means)

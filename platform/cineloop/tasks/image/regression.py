@@ -13,6 +13,13 @@ from cineloop.methods.supervised import Labelled
 from cineloop.networks.classifier import Classifier
 
 
+@torch.no_grad()
+def rescale(head: nn.Linear, mean: float, sd: float) -> None:
+    """So that it gives `mean` plus `sd` times what it gave. A model then holds the label's own unit."""
+    head.weight.mul_(sd)
+    head.bias.mul_(sd).add_(mean)
+
+
 class Regression(Method[tuple[Tensor, Tensor]]):
     """The labels are standardised numbers. `validation` is this worker's shard."""
 

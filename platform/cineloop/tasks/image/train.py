@@ -15,7 +15,7 @@ from cineloop.methods.method import Method
 from cineloop.methods.supervised import LabelScheme, Supervised
 from cineloop.tasks.image.budget import image_budget
 from cineloop.tasks.image.model import ImageModel, ImageSpec
-from cineloop.tasks.image.regression import Regression
+from cineloop.tasks.image.regression import Regression, rescale
 from cineloop.tasks.image.settings import FixMatchSettings, ImageSettings
 from cineloop.tasks.seen import record_seen
 from cineloop.tasks.selection import Selection, first_studies
@@ -63,33 +63,41 @@ def train(settings: ImageSettings, selection: Selection, trainer: Trainer, stage
     training, validation = _training(settings, selection), _labelled(settings, selection, Split.VAL)
     classes = label.classes_of(_values(label, _labelled(settings, selection, Split.TRAIN)))
     spec = ImageSpec(label=label, classes=classes, network=start.shape, frames=FRAMES_AN_ANSWER)
-    if not classes:
-        numbers = training[label.name].to_numpy()
-        spec = spec.model_copy(update={"mean": float(numbers.mean()), "sd": float(numbers.std())})
     model = ImageModel(spec)
     work = with_own_method(partial(build, settings, selection, spec, start), settings)
     model.network.load_state_dict(trainer.fit(work, settings.schedule(), stage))
     if not classes:
-        errors = model.ready().stored_answers(selection.dataset, validation)[label.name] - validation[label.name]
-        radius = conformal_radius(errors.abs().to_numpy(), validation["patient"].to_numpy())
-        model.spec = spec.model_copy(update={"radius": radius})
+        rescale(model.network.head, *_mean_and_sd(training[label.name]))
     pool = selection.stills(Split.TRAIN) if isinstance(settings, FixMatchSettings) else None
     record_seen(model, selection, labelled=[training], pool=pool, tuned=validation)
     inherit(model, start.seen, start.synthetic)
+    return refit(model, settings, selection)
+
+
+def refit(model: ImageModel, settings: ImageSettings, selection: Selection) -> ImageModel:
+    """What follows training: a number's interval."""
+    if not model.classes:
+        validation = _labelled(settings, selection, Split.VAL)
+        errors = model.ready().stored_answers(selection.dataset, validation)[model.kind] - validation[model.kind]
+        radius = conformal_radius(errors.abs().to_numpy(), validation["patient"].to_numpy())
+        model.spec = model.spec.model_copy(update={"radius": radius})
     return model
 
 
 def build(settings: ImageSettings, selection: Selection, spec: ImageSpec, start: Start, worker: Worker) -> Method:
     dataset, label, model = selection.dataset, spec.label, ImageModel(spec)
-    train = with_frames(_training(settings, selection))
+    network = start.given_to(model.network, model.outputs_named)
+    train = with_frames(training := _training(settings, selection))
     validation = with_frames(_labelled(settings, selection, Split.VAL), FRAMES_VALIDATED)
     labels = _values(label, pl.concat([train, validation]))
     if spec.classes:
         target = pl.col(label.name).cast(pl.String).cast(pl.Enum(labels)).to_physical().cast(pl.Int64)
     else:
-        target = ((pl.col(label.name) - spec.mean) / spec.sd).cast(pl.Float32)
+        mean, sd = _mean_and_sd(training[label.name])
+        target = ((pl.col(label.name) - mean) / sd).cast(pl.Float32)
+        if start.outputs:
+            rescale(network.head, -mean / sd, 1 / sd)
     check_batch(planned(settings.batch_size), "--batch-size", worker)
-    network = start.given_to(model.network, model.outputs_named)
     common: dict[str, Any] = {
         "train": load_labelled(dataset, train, target, worker),
         "validation": load_labelled(dataset, validation[worker.shard(len(validation))], target, worker),
@@ -119,6 +127,10 @@ def _labelled(settings: ImageSettings, selection: Selection, split: Split) -> pl
 def _training(settings: ImageSettings, selection: Selection) -> pl.DataFrame:
     labelled = _labelled(settings, selection, Split.TRAIN)
     return first_studies(labelled, settings.label, settings.labeled_studies, settings.seed)
+
+
+def _mean_and_sd(numbers: pl.Series) -> tuple[float, float]:
+    return float(numbers.to_numpy().mean()), float(numbers.to_numpy().std())
 
 
 def _values(label: Label, rows: pl.DataFrame) -> tuple[str, ...]:
