@@ -36,8 +36,9 @@ def test_the_sheet_is_filled_in_and_read_back(tmp_path):
 
 def test_it_needs_a_view_model_and_something_unlabelled(tmp_path):
     untrained("chambers").save(tmp_path / "model")
+    untrained().save(tmp_path / "view")
     with pytest.raises(InputError, match="has a view label"):
-        cineloop.suggest(tmp_path / "model", data=build_dataset(tmp_path / "a").location, out=tmp_path / "out")
+        cineloop.suggest(tmp_path / "view", data=build_dataset(tmp_path / "a").location, out=tmp_path / "out")
     data = build_dataset(tmp_path / "b", unlabelled=1).location
     with pytest.raises(InputError, match="needs a view model"):
         cineloop.suggest(tmp_path / "model", data=data, out=tmp_path / "out")

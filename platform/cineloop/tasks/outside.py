@@ -72,9 +72,10 @@ class Outside:
     def evaluate(self, name: str, selection: Selection, splits: Sequence[Split], unit: str | None) -> Evaluation:
         """By `unit`, `image` or `study`: by default, whatever the sheet answers for."""
         label, stills = selection.label(name), selection.labelled(selection.stills(*splits), name, splits)
-        said = self.by_image.select("row", "image").join(self._answers(label), on="row").drop_nulls(name)
+        name, given = label.name, self._answers(label)
+        said = self.by_image.select("row", "image").join(given, on="row").drop_nulls(name)
         said = said.join(stills.select("image", "study"), on="image")
-        distinct = pl.struct(self._answers(label).columns[1:]).n_unique()
+        distinct = pl.struct(given.columns[1:]).n_unique()
         if not unit:
             by_study = label.level != "file" or "file" not in self.table.columns
             unit = "study" if by_study and said.filter(distinct.over("study") > 1).is_empty() else "image"
@@ -100,22 +101,25 @@ class Outside:
         if label.kind == "number":
             numbers = [self._numbers(f"{name}{end}") for end in ("", " low", " high")]
             return table.select("row").hstack(answer_columns(label, (), np.transpose(numbers)))
-        answers = pl.DataFrame()
+        answers, present = (
+            table.select("row"),
+            label.classes_of(self.dataset.images[name].drop_nulls().cast(str).unique()),
+        )
         if classes := label.in_order(column.removeprefix(f"{name} ") for column in self._columns(name)):
             chances = np.transpose([self._numbers(f"{name} {each}") for each in classes])
-            if len(classes) == 1 and len(label.classes) == 2:
-                classes, chances = (*classes, *set(label.classes) - set(classes)), np.c_[chances, 1 - chances]
+            if len(classes) == 1 and len({*classes, *present}) == 2:
+                classes, chances = (*classes, *set(present) - set(classes)), np.c_[chances, 1 - chances]
             if (wrong := (chances < 0).any(1) | (abs(chances.sum(1) - 1) > 0.05)).any():
                 where = rows_in_words(table["row"].filter(wrong))
                 raise InputError(f"{self.path}, {where}: the p_CLASS cells must be probabilities that sum to 1.")
-            answers = answer_columns(label, classes, chances)
+            answers = answers.hstack(answer_columns(label, classes, chances))
         if name in table.columns:
             read = {text: class_reader(label)(text) for text in table[name].drop_nulls().unique(maintain_order=True)}
             for text in (text for text, found in read.items() if not found or found in label.super_classes):
                 where = rows_in_words(table["row"].filter(table[name] == text))
                 raise InputError(f"{self.path}, {where}: {text!r} is no {name}. Use {', '.join(label.classes)}.")
-            answers = answers.drop(name, strict=False).with_columns(table[name].replace(read))
-        return table.select("row").hstack(answers)
+            answers = answers.with_columns(table[name].replace(read))
+        return answers
 
     def _numbers(self, column: str) -> np.ndarray:
         cells = self.table.get_column(column, default=pl.Series([None] * len(self.table), dtype=pl.String))

@@ -26,16 +26,16 @@ def test_a_number_of_each_file_is_learnt_with_its_interval(tmp_path):
     for number, width in enumerate(np.random.default_rng(0).integers(10, 80, 100)):
         (pixels := still(number))[30:60, 10 : 10 + width] = 220
         write_picture(tmp_path / f"source/{number}.png", pixels)
-        rows.append({"file": f"{number}.png", "patient": number, "Width (mm)": width})
-    dataset = ingested(tmp_path, rows, "Width")
-    model = fitted("supervised", dataset, label="width", **QUICK)
+        rows.append({"file": f"{number}.png", "patient": number, "Gap (mm)": width})
+    dataset = ingested(tmp_path, rows, "Gap")
+    model = fitted("supervised", dataset, label="gap", **QUICK)
     scores = evaluate_model(model, Selection(dataset), [Split.TEST]).scores
     assert scores.values()["mae"] < scores.baseline.values()["mae"] / 3
     assert scores.values()["interval_coverage"] >= 0.7
     (answer,) = model.predict([pixels])
-    assert answer["Width_low"] < answer["Width"] < answer["Width_high"] < answer["Width"] + 15
+    assert answer["Gap_low"] < answer["Gap"] < answer["Gap_high"] < answer["Gap"] + 15
     with pytest.raises(InputError, match="is a number"):
-        fitted("fixmatch", dataset, label="width")
+        fitted("fixmatch", dataset, label="gap")
 
 
 @pytest.mark.slow

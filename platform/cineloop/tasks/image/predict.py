@@ -25,7 +25,7 @@ def infer(model: ImageModel, scans: Sequence[Scan]) -> list[Row]:
 def conclude(model: ImageModel, inputs: Inputs, out: Path) -> Predictions:
     rows = pl.DataFrame([{"file": file, "status": OK, "reason": "", **row} for file, row in inputs.outputs.items()])
     galleries: dict[str, Gallery] = {}
-    counts = [] if model.classes else [f"{model.kind}: {rows[model.kind].min():.3g} to {rows[model.kind].max():.3g}"]
+    counts = [] if model.classes else [f"Median {model.kind}: {np.median(rows[model.kind].to_numpy()):.3g}"]
     for index, name in enumerate(model.classes):
         called = rows.filter(rows[model.kind] == name).sort(f"p_{name}")
         counts.append(f"{len(called):,} {name}")
