@@ -10,7 +10,6 @@ import base64
 import io
 import os
 import shutil
-import socket
 import statistics
 import sys
 import sysconfig
@@ -31,7 +30,7 @@ import requests
 
 import cineloop
 from benchmarks.timing import print_table, seconds
-from cineloop.cluster.servers import LOOPBACK, Server, serving
+from cineloop.cluster.servers import LOOPBACK, Server, free_port, serving
 from cineloop.tracking.store import tracking_uri
 
 SCRIPTS, JOBS = Path(sysconfig.get_path("scripts")), Path(__file__).resolve().parents[1] / "jobs"
@@ -175,11 +174,6 @@ def by_server(stills: Path) -> Iterator[tuple[str, str]]:
         )
         taken = sum(seconds(partial(post, files[at : at + A_REQUEST])) for at in range(0, len(files), A_REQUEST))
         yield "predict, views", f"{taken:.1f} s, {megabytes(running.processes[0][1]):,.0f} MB"
-
-
-def free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def prepare(folder: Path) -> None:

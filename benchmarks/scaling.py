@@ -5,7 +5,8 @@ The bytes are the kernel's count for the loopback interface, so run it on an idl
 
 import math
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from tempfile import TemporaryDirectory
 
 import psutil
 import torch
@@ -13,9 +14,8 @@ import torch
 from benchmarks.steps import ours
 from benchmarks.timing import print_table, ratios, seconds, spread
 from cineloop.batches.worker import Worker
-from cineloop.cluster.placement import Placement
+from cineloop.cluster.backend import OneInterfaceConfig
 from cineloop.cluster.session import connect
-from cineloop.cluster.train import run_workers
 from cineloop.tasks.image.budget import ON_A_CPU, Budget
 
 REPEATS, SECONDS = 5, 1.0
@@ -33,16 +33,15 @@ def bytes_sent() -> int:
 def compare(budget: Budget, worker: Worker) -> list[str]:
     alone, together = ours(budget, Worker()), ours(budget, worker)
     one, two, sent = [], [], []
-    with together.setting():
-        for warming_up in (alone, together):
-            seconds_a_step(warming_up.step, 2)
-        steps = int(SECONDS / worker.mean(torch.tensor(seconds_a_step(together.step, 2)))) + 1
-        for _ in range(REPEATS):
-            one.append(seconds_a_step(alone.step, steps) if worker.rank == 0 else math.nan)  # the other waits
-            torch.distributed.barrier()
-            before = bytes_sent()
-            two.append(seconds_a_step(together.step, steps))
-            sent.append((bytes_sent() - before) / steps / worker.count)
+    for warming_up in (alone, together):
+        seconds_a_step(warming_up.step, 2)
+    steps = int(SECONDS / worker.mean(torch.tensor(seconds_a_step(together.step, 2)))) + 1
+    for _ in range(REPEATS):
+        one.append(seconds_a_step(alone.step, steps) if worker.rank == 0 else math.nan)  # the other waits
+        torch.distributed.barrier()
+        before = bytes_sent()
+        two.append(seconds_a_step(together.step, steps))
+        sent.append((bytes_sent() - before) / steps / worker.count)
     images = budget.labelled + 2 * budget.unlabelled
     return [
         f"{budget.network}, {budget.labelled} + {budget.unlabelled}",
@@ -52,13 +51,21 @@ def compare(budget: Budget, worker: Worker) -> list[str]:
     ]
 
 
-def work(worker: Worker) -> Iterator[list[str]]:
-    return (compare(budget, worker) for budget in BUDGETS)
+def work() -> list[list[str]]:
+    import ray.train
+
+    context = ray.train.get_context()
+    return [compare(budget, Worker(context.get_world_rank(), context.get_world_size())) for budget in BUDGETS]
 
 
 def main() -> None:
-    with connect():
-        rows = list(run_workers(work, Placement(workers=2, cpus=1, gpus=0, on_ray=True)))
+    from ray.train import RunConfig, ScalingConfig  # after cineloop.cluster, which keeps Ray on loopback
+    from ray.train.torch import TorchTrainer
+
+    with connect(dashboard=True), TemporaryDirectory() as folder:
+        workers, run = ScalingConfig(num_workers=2), RunConfig(storage_path=folder)
+        trainer = TorchTrainer(work, torch_config=OneInterfaceConfig(), scaling_config=workers, run_config=run)
+        rows = trainer.fit().return_value
     heads = ["Network and batch", "Images a second, one worker", "Two workers", "Times", "A worker sends, a step"]
     print_table("Ray Train workers of one core each", heads, rows)
 

@@ -2,7 +2,7 @@
 
 from cineloop.networks.classifier import Classifier
 from cineloop.networks.shapes import SHAPES
-from cineloop.tasks.image.budget import Budget, view_budget
+from cineloop.tasks.image.budget import Budget, image_budget
 
 GPUS = (1, 2, 8, 16, 64)
 # Measured on one H100: milliseconds for a step of 250 images, and for launching a step without a CUDA graph.
@@ -13,7 +13,7 @@ LAUNCH_MS = {"small": 4.5, "medium": 6.1, "wide": 11.4}
 GPUS_A_NODE, IMAGES_A_GPU = 8, 2_000
 BYTES_A_MS_IN_A_NODE, BYTES_A_MS_BETWEEN_NODES, MS_A_HOP = 100e6, 10e6, 0.01
 
-RUNS = {stills: view_budget(stills, gpu=True) for stills in (5_000, 50_000, 353_500)} | {
+RUNS = {stills: image_budget(stills, gpu=True) for stills in (5_000, 50_000, 353_500)} | {
     10_000_000: Budget("wide", 40_000, 512, 1_024),
     100_000_000: Budget("wide", 100_000, 2_048, 4_096),
 }

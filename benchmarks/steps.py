@@ -1,4 +1,4 @@
-"""Whole training steps beside the published code's, the tuned peer's and the machine's limit.
+"""Whole training steps beside the tuned peer's and the machine's limit.
 
 python -m benchmarks.steps
 
@@ -10,7 +10,7 @@ import copy
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing import get_context
@@ -21,20 +21,17 @@ from PIL import Image
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.peers.fixmatch import peer_step
-from benchmarks.peers.published import LABELLED, UNLABELLED, published_step
 from benchmarks.peers.training import DEVICE, ON_A_GPU, Learner, with_stock_layers
 from benchmarks.timing import print_table, ratios, spread
 from cineloop.batches import augment
 from cineloop.batches.pool import Pool
 from cineloop.batches.precision import mixed_precision
-from cineloop.batches.randaugment import randaugment
 from cineloop.batches.worker import Worker
-from cineloop.methods.fixmatch import FixMatch, Teacher
+from cineloop.methods.fixmatch import FixMatch
 from cineloop.methods.supervised import Labelled, LabelScheme, Supervised
 from cineloop.networks.classifier import Classifier
 from cineloop.networks.shapes import SHAPES
-from cineloop.tasks.image.budget import Budget, view_budget
-from cineloop.training.memory import memory_kept
+from cineloop.tasks.image.budget import Budget, image_budget
 from cineloop.training.schedule import Schedule
 from cineloop.training.state import State
 from cineloop.training.step import Step
@@ -49,13 +46,11 @@ COMPILING = (None, "default", "reduce-overhead") if ON_A_GPU else (None, "defaul
 class Contender:
     step: Callable[[], None]
     operations: float  # of its networks, in a step
-    setting: Callable[[], AbstractContextManager] = nullcontext
 
     def steps_a_second(self, seconds: float) -> float:
-        with self.setting():
-            for _ in range(WARM_UP):
-                self.step()
-            return calls_a_second(self.step, seconds)
+        for _ in range(WARM_UP):
+            self.step()
+        return calls_a_second(self.step, seconds)
 
 
 def calls_a_second(work: Callable[[], object], seconds: float) -> float:
@@ -79,17 +74,17 @@ def matrix_rate() -> float:
     return 2 * side**3 * calls_a_second(lambda: matrix @ matrix, 0.5)
 
 
-def operations(network: torch.nn.Module, side: int, learning: int, guessing: int = 0) -> float:
-    """With plain convolutions, for images that go forwards and backwards, and images that only go forwards."""
+def operations(network: torch.nn.Module, side: int, learning: int, forward_only: int = 0) -> float:
+    """For images that go forwards and backwards, and images that only go forwards."""
     with FlopCounterMode(display=False) as counter, torch.no_grad():
         with_stock_layers(copy.deepcopy(network))(torch.zeros(2, 1, side, side))
-    return counter.get_total_flops() / 2 * (3 * learning + guessing)
+    return counter.get_total_flops() / 2 * (3 * learning + forward_only)
 
 
-def ours(budget: Budget, worker: Worker | None = None, teacher: Teacher = "average") -> Contender:
-    paper, shape, worker = budget.network == "published", SHAPES[budget.network], worker or Worker(device=DEVICE)
-    network, guessing = Classifier(shape, 2), 0 if teacher == "same-pass" else budget.unlabelled
-    work = operations(network, shape.input_size, budget.labelled + 2 * budget.unlabelled - guessing, guessing)
+def ours(budget: Budget, worker: Worker | None = None) -> Contender:
+    shape, worker = SHAPES[budget.network], worker or Worker(device=DEVICE)
+    network = Classifier(shape, 2)
+    work = operations(network, shape.input_size, budget.labelled + budget.unlabelled, budget.unlabelled)
     labelled = Labelled(
         torch.tensor(STILLS[: len(LABELS)], device=worker.device), torch.tensor(LABELS, device=worker.device)
     )
@@ -102,27 +97,22 @@ def ours(budget: Budget, worker: Worker | None = None, teacher: Teacher = "avera
             torch.eye(2, device=worker.device).bool(), torch.ones(2), torch.ones(2, device=worker.device)
         ),
         batch_size=budget.labelled,
-        augment=augment.flip if paper else augment.narrowed,
+        augment=augment.narrowed,
     )
     method = FixMatch(
         supervised,
         Pool(STILLS.__getitem__, len(STILLS), len(STILLS), worker.device),
         classes=("A2C", "A4C"),
         batch_size=budget.unlabelled,
-        weak=augment.flip if paper else augment.shift,
-        strong=randaugment if paper else augment.narrowed,
+        weak=augment.shift,
+        strong=augment.narrowed,
         threshold=0.95,
         weight=1.0,
-        teacher=teacher,
-        quotas=None if paper else torch.full((2,), 0.45, device=worker.device),
+        teacher="average",
+        quotas=torch.full((2,), 0.45, device=worker.device),
     )
-    schedule = Schedule(steps=budget.steps, optimizer="sgd" if paper else "adamw", learning_rate=1e-3)
-    return Contender(Step(method, State(network, schedule, worker), schedule), work, lambda: memory_kept(worker.device))
-
-
-def published(budget: Budget) -> Contender:
-    work = operations(Classifier(SHAPES["published"], 2), STILLS.shape[-1], budget.labelled + 2 * budget.unlabelled)
-    return Contender(published_step(STILLS, LABELS, budget.labelled, budget.unlabelled, DEVICE), work)
+    schedule = Schedule(steps=budget.steps, optimizer="adamw", learning_rate=1e-3)
+    return Contender(Step(method, State(network, schedule, worker), schedule), work)
 
 
 def tuned_peer(budget: Budget, compiling: str | None) -> Contender:
@@ -147,7 +137,7 @@ def _measure(name: str, build: Callable[[], Contender], seconds: float) -> tuple
 
 
 def compare(title: str, builds: dict[str, Callable[[], Contender]], options: argparse.Namespace) -> None:
-    """Our recipes' names are in backticks. Each has a process, so that none gains from how another keeps its memory."""
+    """Our recipes' names are in backticks. Each has a process, so that none gains from another's memory or kernels."""
     with ExitStack() as stack:
         pools = {name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for name in builds}
 
@@ -165,18 +155,6 @@ def compare(title: str, builds: dict[str, Callable[[], Contender]], options: arg
     print_table(title, ("", "Steps a second", limit, *(f"{each} is faster by" for each in tuned)), rows)
 
 
-def against_the_published(options: argparse.Namespace) -> None:
-    share = 1 if ON_A_GPU else 10  # the whole batch needs 17 GiB
-    paper = Budget("published", 53_250, LABELLED // share, UNLABELLED // share)
-    title = f"The published recipe, {paper.labelled} + {paper.unlabelled} images"
-    builds = {
-        "Published code": partial(published, paper),
-        "`fixmatch-paper`": partial(ours, paper, teacher="same-pass"),
-        "`--teacher average`": partial(ours, paper),
-    }
-    compare(title, builds, options)
-
-
 def against_the_peer(budget: Budget, options: argparse.Namespace) -> None:
     builds = {f"Peer{f', compiled ({mode})' if mode else ''}": partial(tuned_peer, budget, mode) for mode in COMPILING}
     title = f"The `{budget.network}` network, {budget.labelled} + {budget.unlabelled} images"
@@ -188,12 +166,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=2, help="the least time of each repeat")
     parser.add_argument("--stills", type=int, nargs="*", default=[1_200, 353_500], help="choose the default networks")
-    parser.add_argument("--published", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
-    if options.published:
-        against_the_published(options)
     for stills in options.stills:
-        against_the_peer(view_budget(stills, ON_A_GPU), options)
+        against_the_peer(image_budget(stills, ON_A_GPU), options)
 
 
 if __name__ == "__main__":

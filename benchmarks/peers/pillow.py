@@ -36,11 +36,10 @@ OPERATIONS = [
 ]
 
 
-def operated(picture: Image.Image, count: int, chance: float = 1) -> Image.Image:
+def operated(picture: Image.Image, count: int) -> Image.Image:
     """RandAugment."""
     for operation in random.choices(OPERATIONS, k=count):
-        if random.random() < chance:
-            picture = operation(picture, random.choice((-1, 1)) * random.randint(1, 9) / 10)
+        picture = operation(picture, random.choice((-1, 1)) * random.randint(1, 9) / 10)
     return picture
 
 

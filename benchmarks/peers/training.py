@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from cineloop.batches.precision import best_device, mixed_precision, place
-from cineloop.networks import layers, winograd
+from cineloop.networks import layers
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -24,14 +24,13 @@ VALIDATIONS = 20
 
 
 class Learner:
-    """Channels-last, bf16 where the hardware has it, fused AdamW with cosine decay, and a moving average."""
+    """Channels-last, bf16 where the hardware has it, fused AdamW with cosine decay, and an EMA."""
 
     def __init__(self, network: nn.Module, steps: int, learning_rate: float, compiling: str | None = None) -> None:
         place(network, DEVICE)
-        self.steps, self.done, self.average = steps, 0, copy.deepcopy(network).eval()
-        self._live, self._averaged = (
-            [value for value in each.state_dict().values() if value.is_floating_point()]
-            for each in (network, self.average)
+        self.steps, self.done, self.ema = steps, 0, copy.deepcopy(network).eval()
+        self._live, self._ema = (
+            [value for value in each.state_dict().values() if value.is_floating_point()] for each in (network, self.ema)
         )
         self._network = torch.compile(network, dynamic=False, mode=compiling) if compiling else network
         self._optimizer = torch.optim.AdamW(network.parameters(), learning_rate, weight_decay=0.05, fused=True)
@@ -48,13 +47,13 @@ class Learner:
         loss(outputs.float()).backward()
         self._optimizer.step()
         self._schedule.step()
-        torch._foreach_lerp_(self._averaged, self._live, max(0.001, 10 / (self.done + 10)))
+        torch._foreach_lerp_(self._ema, self._live, max(0.001, 10 / (self.done + 10)))
         self.done += 1
 
     @torch.no_grad()
     def predict(self, images: Tensor) -> Tensor:
         with mixed_precision(DEVICE):
-            return self.average(images.to(DEVICE)).float()
+            return self.ema(images.to(DEVICE)).float()
 
     def train(self, step: Callable[[], None], validate: Callable[[], float]) -> None:
         """Prints a line of JSON at each validation. Its `time` leaves out the validations before it."""
@@ -70,9 +69,9 @@ class Learner:
 
 
 def with_stock_layers(network: Network) -> Network:
-    """One of our networks as anyone would write it, with PyTorch's own convolution, batch norm and dropout."""
+    """One of our networks as anyone would write it, with PyTorch's own batch norm."""
     for module in network.modules():
-        if isinstance(module, layers.BatchNorm | layers.Dropout | winograd.Convolution):
+        if isinstance(module, layers.BatchNorm):
             module.__class__ = type(module).__base__
     return network
 

@@ -5,9 +5,6 @@ import time
 
 import pytest
 
-from cineloop.cluster import ingest as cluster
-from cineloop.cluster import mapping
-from cineloop.dataset import plan
 from cineloop.dataset.reader import Dataset
 from cineloop.workflows.ingest import ingest
 from tests.builders import write_source
@@ -18,19 +15,10 @@ NEVER_DONE = "import time, cineloop.dataset.ingestion as it; it.write_version = 
 
 
 def start_ingest(source, dataset, first=""):
-    alone = os.environ | {"OMP_NUM_THREADS": "1"}  # a helper would finish its chunk after the kill
+    alone = os.environ | {"OMP_NUM_THREADS": "1"}  # a worker would finish its chunk after the kill
     return subprocess.Popen(
         [sys.executable, "-c", first + INGEST, "ingest", source, dataset], env=alone, stdout=subprocess.DEVNULL
     )
-
-
-def test_a_small_job_does_not_wait_for_the_cluster(tmp_path, monkeypatch):
-    monkeypatch.setattr(cluster, "cluster_is_configured", lambda: True)
-    monkeypatch.setattr(cluster, "map_on_ray", None)
-    monkeypatch.setattr(mapping, "TRIAL_SECONDS", 0)
-    monkeypatch.setattr(plan, "CHUNK_WEIGHT", 1)
-    write_source(tmp_path / "source", 2)
-    assert ingest(tmp_path / "source", tmp_path / "dataset").decoded == 4
 
 
 @pytest.mark.slow

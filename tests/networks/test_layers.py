@@ -1,4 +1,3 @@
-import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -6,7 +5,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from cineloop.networks.contrast import LocalContrast
-from cineloop.networks.layers import BatchNorm, Dropout
+from cineloop.networks.layers import BatchNorm
 
 
 @given(
@@ -26,19 +25,6 @@ def test_batch_norm_equals_pytorchs(shape, layout):
         return output, gradients, norm.state_dict(), norm.eval()(features)
 
     torch.testing.assert_close(results(BatchNorm), results(nn.BatchNorm2d), atol=1e-4, rtol=1e-4)
-
-
-def test_dropout_drops_its_share_independently_and_keeps_the_mean():
-    ones, dropout = torch.ones(8, 5, 101, 99), Dropout(0.2)
-    torch.manual_seed(0)
-    first, second = dropout(ones), dropout(ones)
-    assert first.unique().tolist() == pytest.approx([0, 1.25], abs=1e-4)
-    assert (first == 0).float().mean() == pytest.approx(0.2, abs=0.003)
-    for other in (second, *(first.roll(1, axis) for axis in range(4))):
-        assert ((first == 0) & (other == 0)).float().mean() == pytest.approx(0.04, abs=0.002)
-    torch.manual_seed(0)
-    assert torch.equal(dropout(ones), first)
-    assert torch.equal(dropout.eval()(ones), ones)
 
 
 def test_local_contrast_equals_pooling_and_enlarging_and_is_zero_outside_the_scan():

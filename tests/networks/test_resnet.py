@@ -3,7 +3,7 @@ import torch
 
 from cineloop.networks.classifier import Classifier
 from cineloop.networks.shapes import SHAPES
-from cineloop.tasks.image.budget import view_budget
+from cineloop.tasks.image.budget import image_budget
 
 TMED2_TRAINING_STILLS = 425_304
 
@@ -18,5 +18,5 @@ def test_the_published_network_has_its_published_size():
 
 
 def test_at_tmed2s_scale_a_gpu_gets_the_published_capacity():
-    assert parameters(view_budget(TMED2_TRAINING_STILLS, gpu=True).network) >= parameters("published")
-    assert parameters(view_budget(1_200, gpu=False).network) < parameters(view_budget(1_200, gpu=True).network)
+    assert parameters(image_budget(TMED2_TRAINING_STILLS, gpu=True).network) >= parameters("published")
+    assert parameters(image_budget(1_200, gpu=False).network) < parameters(image_budget(1_200, gpu=True).network)

@@ -115,6 +115,12 @@ class Lab:
         address = f"{self.variables['MLFLOW_TRACKING_URI']}/api/2.0/mlflow/{path}"
         return json.loads(self.services.run("curl", "--silent", "--fail-with-body", "--user", user, address).stdout)
 
+    def train_runs(self):
+        """As Ray's dashboard lists them."""
+        token = f"Authorization: Bearer {self.secrets['RAY_AUTH_TOKEN']}"
+        reply = self.services.run("curl", "--silent", "--fail", "-H", token, f"{DASHBOARD}/api/train/v2/runs/v1")
+        return json.loads(reply.stdout)["train_runs"]
+
     def files(self, folder):
         """Names in a folder of the bucket, from SeaweedFS's own listing."""
         address = f"{FILER}/{folder}/"

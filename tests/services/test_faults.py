@@ -1,8 +1,8 @@
 """Faults that need no server: each ends in a few clear lines, and loses nothing."""
 
+import errno
+import os
 import socket
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 import torch
@@ -36,21 +36,13 @@ def dead_address():
         yield f"127.0.0.1:{held.getsockname()[1]}"
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_and_then_a_cut_off_checkpoint_lose_nothing(tmp_path, monkeypatch):
-    run, draft = tmp_path / "run", Store._draft
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
 
-    @contextmanager
-    def full_at_the_last_checkpoint(store, name):
-        with draft(store, name) as path:
-            if f"{SCHEDULE.steps:09}" in name:
-                path.symlink_to("/dev/full")
-            yield path
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Store, "_draft", full_at_the_last_checkpoint)
-        with pytest.raises(CineloopError, match=r"No space left on device.\nCheck .* free space"):
-            train(run)
+    run = tmp_path / "run"
+    with monkeypatch.context() as patch, pytest.raises(CineloopError, match=r"disk .* is full"):
+        train(run, log=lambda _, step: step == 5 and patch.setattr(os, "fsync", full))
     older, newer = sorted((run / "main").iterdir())
     newer.write_bytes(newer.read_bytes()[:-9])
     assert Checkpoints(Store(str(run)), "main").latest().step == int(older.stem) == 2
@@ -60,7 +52,7 @@ def test_a_full_disk_and_then_a_cut_off_checkpoint_lose_nothing(tmp_path, monkey
 def test_a_batch_that_does_not_fit_the_gpu_is_refused_and_never_shrunk(tmp_path):
     batches = []
 
-    def loss(batch, average):
+    def loss(batch, ema):
         batches.append(batch)
         raise torch.OutOfMemoryError("CUDA out of memory")
 

@@ -1,21 +1,41 @@
-"""From files on S3 to a champion, on two nodes, while things die. The tests share a lab; the last ends a node.
+"""From a lab's sheet of seven views to a champion, on two nodes with S3, while things die.
 
-CINELOOP_TEST_FULL=1 trains for the default number of steps, and adds every other kind of job.
+The tests share a lab, and the last ends a node. CINELOOP_TEST_FULL=1 trains for the default number of steps, and adds
+every other kind of job.
 """
 
 import json
 import os
 import re
 
+import numpy as np
 import pytest
 
 import cineloop
+from cineloop.phantoms.stills import PLANES, draw_still
+from tests.builders import write_picture
 from tests.commands import wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 FULL = bool(os.environ.get("CINELOOP_TEST_FULL"))
 full_only = pytest.mark.skipif(not FULL, reason="takes minutes more: set CINELOOP_TEST_FULL=1")
-SOURCE, DATA, WORKER = "s3://lab/camus_224", "s3://lab/camus", "RayTrainWorker"
+SOURCE, DATA, WORKER = "s3://lab/scans", "s3://lab/views", "RayTrainWorker"
+# As the sheet spells them, and as the dataset names them. The last two are the lab's own.
+VIEWS = {"plax": "PLAX", "PSAX": "PSAX", "4CH": "A4C", "A2C": "A2C", "RV inflow": "RVIT"}
+VIEWS |= {"Arch sweep": "Arch sweep", "Liver window": "Liver window"}
+PATIENTS, LABELLED = 160, 120
+
+
+def write_scans(folder):
+    """Synthetic stills, one of each view a patient. The sheet leaves some patients without labels."""
+    rows = ["file,patient,view"]
+    for patient in range(PATIENTS):
+        for number, (view, plane) in enumerate(zip(VIEWS, PLANES, strict=False)):
+            still = draw_still(plane, 0, np.random.default_rng(patient), np.random.default_rng([patient, number, 1]))
+            write_picture(folder / (file := f"images/{patient}_{number}.png"), still)
+            rows.append(f"{file},p{patient},{view * (patient < LABELLED)}")
+    (folder / "labels.csv").write_text("\n".join(rows))
+    return folder
 
 
 def run_id(job):
@@ -23,7 +43,10 @@ def run_id(job):
 
 
 def newest_step(lab, run):
-    return max((int(name[:9]) for name in lab.files(f"runs/checkpoints/{run}/main")), default=0)
+    """Of the checkpoints that Ray Train has, in a folder for each of its runs."""
+    stage = f"runs/checkpoints/{run}/main"
+    names = [name for folder in lab.files(stage) for name in lab.files(f"{stage}/{folder}")]
+    return max((int(found[1]) for name in names if (found := re.match(r"checkpoint_(\d+)_", name))), default=0)
 
 
 def steps_logged(lab, run):
@@ -32,13 +55,20 @@ def steps_logged(lab, run):
 
 
 @pytest.fixture(scope="module")
-def ingested(shared_data, lab):
-    lab.upload(shared_data / "camus_224")
-    return lab.submit("ingest", "jobs/ingest.py", SOURCE, DATA, "--mask-classes", "LV", "MYO", "LA").result()
+def ingest_job(lab, tmp_path_factory):
+    lab.upload(write_scans(tmp_path_factory.mktemp("lab") / "scans"))
+    return lab.submit("ingest", "jobs/ingest.py", SOURCE, DATA)
 
 
-def test_ingest_keeps_every_file_and_its_ledger_outlives_the_head(lab, ingested):
-    assert (ingested["images"], ingested["masks"], ingested["patients"]) == (1600, 1600, 400)
+@pytest.fixture(scope="module")
+def ingested(ingest_job):
+    return ingest_job.result()
+
+
+def test_ray_data_keeps_every_file_and_view_and_the_ledger_outlives_the_head(lab, ingest_job, ingested):
+    assert (ingested["images"], ingested["patients"]) == (PATIENTS * len(VIEWS), PATIENTS)
+    assert set(ingested["labels"]["view"]) == set(VIEWS.values())
+    assert "Ray Data works in 2 Ray worker(s)" in ingest_job.log
     (folder,) = lab.files("ledgers")
     assert [name for name in lab.files(f"ledgers/{folder}") if ingested["ledger"].endswith(name)]
 
@@ -47,7 +77,7 @@ def test_a_wrong_key_or_bucket_is_named(lab, ingested):
     wrong = lab.cineloop("inspect", DATA, status=1, AWS_SECRET_ACCESS_KEY="not-the-secret").stderr
     assert "signature" in wrong
     assert "not-the-secret" not in wrong
-    assert "bucket does not exist" in lab.cineloop("ingest", SOURCE, "s3://lob/camus", status=1).stderr
+    assert "bucket does not exist" in lab.cineloop("ingest", SOURCE, "s3://lob/views", status=1).stderr
 
 
 def test_doctor_finds_all_that_a_second_node_would_break(lab):
@@ -64,9 +94,11 @@ def test_doctor_finds_all_that_a_second_node_would_break(lab):
 @full_only
 def test_every_other_job_runs_on_two_nodes(lab, ingested, tmp_path):
     short = ["--steps=30", "--validations=2"]
-    outlined = lab.submit("outline", "jobs/segmentation.py", f"--data={DATA}", "--workers=2", *short).result()
+    cineloop.phantom(tmp_path / "videos", layout="echocp", patients=3)
+    masked = lab.upload(cineloop.ingest(tmp_path / "videos", tmp_path / "masked").dataset)
+    outlined = lab.submit("outline", "jobs/segmentation.py", f"--data={masked}", "--workers=2", *short).result()
     predicted = lab.submit("predict", "jobs/predict.py", outlined["model"], f"{SOURCE}/images", "--out=s3://lab/out")
-    assert predicted.result()["counts"] == {"ok": 1600}
+    assert predicted.result()["counts"] == {"ok": ingested["images"]}
     assert "in 2 Ray worker(s)" in predicted.log
     swept = lab.submit("sweep", "jobs/sweep.py", "labeled-size", f"--data={DATA}", "--trials=4", *short).result()
     assert (swept["trials"], swept["failed"]) == (4, 0)
@@ -84,7 +116,7 @@ def test_a_stopped_job_resumes_outlives_a_worker_mlflow_and_a_node_and_ends_in_a
         reached = newest_step(lab, run)
         job.wait_until(lambda: newest_step(lab, run) > reached)
 
-    flags = ["--workers=2", "--pool-gigabytes=0.002", "--validations=20", *["--steps=400"] * (not FULL)]
+    flags = ["--workers=2", "--pool-gigabytes=0.0015", "--validations=20", *["--steps=400"] * (not FULL)]
     job = lab.submit("stopped", "jobs/fixmatch.py", f"--data={DATA}", *flags)
     run = run_id(job)
     trains_on(job)
@@ -110,4 +142,7 @@ def test_a_stopped_job_resumes_outlives_a_worker_mlflow_and_a_node_and_ends_in_a
     recorded = lab.mlflow(f"runs/get?run_id={run}")
     assert recorded["run"]["info"]["status"] == "FINISHED"
     lab.assert_no_secret(json.dumps(recorded))
-    assert json.loads(lab.cineloop("promote", trained["model"], f"--data={DATA}", "--json").stdout)["promoted"]
+    assert {f"recall/{view}" for view in VIEWS.values()} <= set(trained["metrics"])
+    shown = [each["status"] for each in lab.train_runs() if run in each["name"]]
+    assert (len(shown), shown.count("FINISHED")) == (2, 1)
+    assert lab.submit("promote", "cineloop", "promote", trained["model"], f"--data={DATA}").result()["promoted"]

@@ -28,3 +28,12 @@ def test_a_cut_off_checkpoint_gives_way_to_the_one_before(checkpoints, tmp_path,
     newest = max((tmp_path / "main").iterdir())
     newest.write_bytes(newest.read_bytes()[:kept_bytes])
     assert checkpoints.latest().step == 2
+
+
+def test_those_of_ray_train_count_and_those_of_another_stage_do_not(checkpoints, tmp_path):
+    content = checkpoints.latest().content
+    checkpoints.under("run-1/checkpoint_4").save(Checkpoint(4, content))
+    checkpoints.under("views").save(Checkpoint(9, content))
+    assert checkpoints.latest().step == 4
+    checkpoints.save(Checkpoint(5, content))
+    assert sorted(int(path.stem) for path in tmp_path.rglob("*.safetensors")) == [4, 5, 9]

@@ -66,7 +66,7 @@ def test_nan_stops_the_run_before_it_is_saved():
         next(record for record in records if isinstance(record, Checkpoint))
 
 
-def test_the_average_follows_its_formula_for_weights_and_batch_norm():
+def test_the_ema_follows_its_formula_for_weights_and_batch_norm():
     method, schedule = toy.supervised(Worker()), replace(SHORT, ema=0.2)
     state = State(method.network, schedule, Worker())
     step, names = Step(method, state, schedule), ("head.weight", "encoder.last.0.running_var")
@@ -74,7 +74,7 @@ def test_the_average_follows_its_formula_for_weights_and_batch_norm():
     for decay in (0, 1 / 11, 2 / 12, 0.2, 0.2):
         step()
         expected = {name: decay * expected[name] + (1 - decay) * method.network.state_dict()[name] for name in names}
-    torch.testing.assert_close({name: state.average.state_dict()[name] for name in names}, expected)
+    torch.testing.assert_close({name: state.ema.state_dict()[name] for name in names}, expected)
 
 
 def test_norms_and_biases_do_not_decay():

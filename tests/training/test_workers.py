@@ -32,7 +32,7 @@ def update(worker):
     with patch("cineloop.batches.precision.has_fast_bf16", return_value=False):
         for _ in range(3):
             step()
-        score = method.validate(state.average)["balanced_accuracy"]
+        score = method.validate(state.ema)["balanced_accuracy"]
     assert (state.network.head.weight - first).abs().max() > 1e-3
     weights = {name: value.contiguous() for name, value in state.network.state_dict().items()}
     return weights | {"loss": torch.tensor(step.statistics()["loss"]), "score": torch.tensor(score)}

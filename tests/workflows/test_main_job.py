@@ -16,6 +16,7 @@ import pytest
 from tests.builders import build_dataset
 from tests.commands import CHECKOUT, SCRIPTS, wait_until
 
+TRAIN_RUNS = "http://127.0.0.1:8265/api/train/v2/runs/v1"  # what the dashboard's Train page shows
 ISOLATE = ["unshare", "--net"] + ([] if os.geteuid() == 0 else ["--map-root-user"])
 
 
@@ -59,12 +60,18 @@ def observe(dataset, log):
             watch(subprocess.Popen(submit, stdout=output, stderr=output, env=client), listening)
             with urllib.request.urlopen("http://127.0.0.1:5000/api/2.0/mlflow/model-versions/search") as reply:
                 shown = [each["name"] for each in json.load(reply).get("model_versions", [])]
+            token = {"Authorization": f"Bearer {(Path.home() / '.ray/auth_token').read_text()}"}
+            with urllib.request.urlopen(urllib.request.Request(TRAIN_RUNS, headers=token)) as reply:
+                runs = [
+                    (each["status"], len(each["attempts"][0]["workers"])) for each in json.load(reply)["train_runs"]
+                ]
         finally:
             up.send_signal(signal.SIGINT)
     left = [each.cmdline() for each in in_this_namespace()]
     return {
         "listening": sorted(listening),
         "shown": shown,
+        "runs": runs,
         "left": left,
         "attempts": attempts_to_leave(),
         "up": up.returncode,
@@ -87,6 +94,7 @@ def test_two_workers_train_through_ray_job_submit_and_stay_on_loopback(tmp_path)
     assert done.returncode == 0, done.stderr + log.read_text()
     seen = json.loads(done.stdout)
     assert "2 Ray Train worker(s)" in log.read_text()
+    assert seen["runs"] == [["FINISHED", 2]]
     assert seen["shown"] == ["view"], log.read_text()
     assert set(seen["listening"]) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert (seen["attempts"], seen["left"], seen["up"]) == (0, [], 0)

@@ -2,8 +2,8 @@ import polars as pl
 import pytest
 
 import cineloop
+from cineloop import parallel
 from cineloop.errors import InputError
-from cineloop.helper import Helper
 from cineloop.tasks import prediction
 from cineloop.tasks.image.model import ImageModel
 from tests.builders import still, write_picture
@@ -30,22 +30,13 @@ def rows(done):
 
 @pytest.mark.slow
 def test_processes_and_chunks_change_nothing_and_a_bad_file_stops_nothing(model, scans, tmp_path, monkeypatch):
-    def in_a_helper(predictor, chunks, most):
-        sent.extend(chunks)
-        helper = Helper({}, "")
-        with helper.process:
-            helper.ask(predictor)
-            return [helper.ask(chunk) for chunk in chunks]
-
-    sent = []
     (scans / "study/2.png").write_bytes((scans / "study/2.png").read_bytes()[:500])
     plain = rows(cineloop.predict(model, scans, out=tmp_path / "out"))
     monkeypatch.setattr(prediction, "FILES_A_CHUNK", 1)
-    monkeypatch.setattr(prediction, "SECONDS_TO_START_HELPERS", 0)
-    monkeypatch.setattr("cineloop.cluster.mapping.TRIAL_SECONDS", 0)
-    monkeypatch.setattr(prediction, "map_on_cores", in_a_helper)
+    monkeypatch.setattr(prediction, "CHUNKS_A_PROCESS", 1)
+    monkeypatch.setattr(parallel, "core_count", lambda: 2)
+    monkeypatch.setattr(prediction.Predictor, "_infer", None)  # so only other processes can do the work
     shared = rows(cineloop.predict(model, scans, out=tmp_path / "out"))
-    assert sent == [[f"study/{index}.png"] for index in range(1, 5)]
     assert shared["status"].to_list() == ["ok", "ok", "skipped", "ok", "ok"]
     assert (shared["p_PLAX"] - plain["p_PLAX"]).abs().max() < 1e-5 < plain["p_PLAX"].std()
 

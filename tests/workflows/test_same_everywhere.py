@@ -108,8 +108,8 @@ def test_the_server(expected, scans):
     assert (bad.status_code, bad.json()["message"][:9]) == (400, "Item 0 is")
 
 
-def test_the_ray_job_which_does_so_little_itself(expected, scans, tmp_path):
+def test_the_ray_job(expected, scans, tmp_path):
     words = [sys.executable, CHECKOUT / "jobs/predict.py", "models:/view@champion", scans, "--out", tmp_path, "--json"]
     done = subprocess.run(words, capture_output=True, text=True)
-    assert "Ray worker" not in done.stderr
+    assert "Ray worker" in done.stderr
     assert pl.read_csv(json.loads(done.stdout)["predictions"])["p_PLAX"].to_list() == expected["view"]

@@ -45,11 +45,6 @@ def ask_every_node(question: Callable[[], Answer]) -> list[tuple[Node, Answer | 
     ]
 
 
-def answering_nodes() -> list[Node]:
-    """Ray lists a node as alive for some seconds after its death."""
-    return [node for node, answer in ask_every_node(lambda: True) if answer is True]
-
-
 def _answer(reply: "ray.ObjectRef[Answer]") -> Answer | Exception:
     try:
         return ray.get(reply)

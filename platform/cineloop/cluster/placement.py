@@ -21,9 +21,7 @@ class Placement:
 
     def __str__(self) -> str:
         each = "a GPU" if self.gpus else f"{self.cpus} CPU thread(s)"
-        if self.workers > 1:
-            return f"{self.workers} Ray Train worker(s), each with {each}"
-        return f"{'a Ray worker' if self.on_ray else 'this process'}, with {each}"
+        return f"{self.workers} Ray Train worker(s), each with {each}" if self.on_ray else f"this process, with {each}"
 
     def room_on(self, nodes: list[dict[str, float]]) -> int:
         """How many of these workers those nodes can hold."""
@@ -47,7 +45,7 @@ def placed(workers: int) -> Iterator[Placement]:
     from cineloop.cluster.nodes import Node
     from cineloop.cluster.session import connect
 
-    with connect():
+    with connect(dashboard=True):
         yield place_on([node.resources for node in Node.live()], workers)
 
 

@@ -71,6 +71,11 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex((LOOPBACK, port)) == 0
 
 
+def free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as probe:
+        return probe.getsockname()[1]
+
+
 def require_free(port: int, name: str) -> None:
     if is_listening(port):
         raise CineloopError(

@@ -9,13 +9,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from unittest.mock import patch
 
 import psutil
 import ray
 
 from cineloop.cluster import cluster_is_configured
-from cineloop.cluster.servers import end_processes
+from cineloop.cluster.servers import LOOPBACK, end_processes, free_port
+from cineloop.console import VERBOSE_VARIABLE
 from cineloop.errors import CineloopError
 from cineloop.home import home
 
@@ -23,24 +25,42 @@ QUIET_LOGGERS = ("ray", "ray.data", "ray.train", "ray.tune")
 
 
 @contextmanager
-def connect() -> Iterator[None]:
-    """Re-entrant, and leaves a connection of the caller's own as it is."""
+def connect(dashboard: bool = False) -> Iterator[None]:
+    """Re-entrant, and leaves a connection of the caller's own as it is.
+
+    Ray Train needs a private Ray's `dashboard`: it frees a dead run's workers through it, and else stalls for 12 s.
+    """
     if ray.is_initialized():
         yield
         return
     on_terminate = signal.getsignal(signal.SIGTERM)
-    with _joined() if cluster_is_configured() else _private():
+    with _joined() if cluster_is_configured() else _private(dashboard):
         if callable(on_terminate) and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_terminate)  # under Ray's own, a stopped job would not say how to resume
-        for name in QUIET_LOGGERS:
-            logging.getLogger(name).setLevel(logging.CRITICAL)
+        quieten_ray()
         yield
+
+
+def quieten_ray() -> None:
+    """Again after importing one of Ray's libraries, which sets up its own logger."""
+    for name in QUIET_LOGGERS:
+        logging.getLogger(name).setLevel(logging.INFO if _is_verbose() else logging.CRITICAL)
+
+
+def _is_verbose() -> bool:
+    return os.environ.get(VERBOSE_VARIABLE) == "1"
+
+
+def _logging() -> dict[str, Any]:
+    if _is_verbose():
+        return {"runtime_env": {"env_vars": {VERBOSE_VARIABLE: "1"}}}
+    return {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
 @contextmanager
 def _joined() -> Iterator[None]:
     try:
-        ray.init(logging_level=logging.ERROR, log_to_driver=False)
+        ray.init(**_logging())
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         raise CineloopError(
             f"Cannot reach Ray at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: {error}\n"
@@ -53,11 +73,11 @@ def _joined() -> Iterator[None]:
 
 
 @contextmanager
-def _private() -> Iterator[None]:
+def _private(dashboard: bool) -> Iterator[None]:
     earlier = set(psutil.Process().children(recursive=True))
     with head_environment() as variables:
         try:
-            _start(variables)
+            _start(variables, dashboard)
             yield
         finally:
             started = [process for process in psutil.Process().children(recursive=True) if process not in earlier]
@@ -65,10 +85,11 @@ def _private() -> Iterator[None]:
             end_processes(started)
 
 
-def _start(variables: dict[str, str]) -> None:
+def _start(variables: dict[str, str], dashboard: bool) -> None:
     try:
         with patch.dict(os.environ, variables):
-            ray.init("local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
+            where: dict[str, Any] = {"dashboard_host": LOOPBACK, "dashboard_port": free_port()}
+            ray.init("local", include_dashboard=dashboard, **where, **_logging())
     except Exception as error:  # Ray raises no narrower kind when its start times out
         raise CineloopError(f"Ray did not start: {error}\nIf the machine is busy, run this again.") from None
 

@@ -2,24 +2,10 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-DRAWS = 2**16
 NARROW = 16  # channels
-
-
-class Dropout(nn.Dropout):
-    """PyTorch draws a CPU's mask one number at a time, on one core. This takes 16 random bits an element."""
-
-    def forward(self, features: Tensor) -> Tensor:
-        if not (features.is_cpu and self.training and self.p):
-            return super().forward(features)
-        pixels, dropped = features.permute(0, 2, 3, 1), round(self.p * DRAWS)
-        bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-pixels.numel() // 4))
-        kept = torch.from_numpy(bits.view(np.uint16)[: pixels.numel()] >= dropped).view(torch.uint8)
-        return features * kept.view(pixels.shape).permute(0, 3, 1, 2).to(features).mul_(DRAWS / (DRAWS - dropped))
 
 
 class BatchNorm(nn.BatchNorm2d):

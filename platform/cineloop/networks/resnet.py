@@ -6,9 +6,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cineloop.networks.contrast import LocalContrast
-from cineloop.networks.layers import BatchNorm, Dropout
+from cineloop.networks.layers import BatchNorm
 from cineloop.networks.shapes import ResNetShape
-from cineloop.networks.winograd import Convolution
 
 PIXEL_MEAN, PIXEL_STD = 0.059, 0.138  # of TMED-2
 LEAK = 0.1
@@ -44,10 +43,10 @@ class _Block(nn.Module):
         super().__init__()
         self.entry = _norm_and_activation(inputs, shape)
         self.residual = nn.Sequential(
-            Convolution(inputs, outputs, stride),
+            nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False),
             _norm_and_activation(outputs, shape),
-            Dropout(shape.dropout),
-            Convolution(outputs, outputs),
+            nn.Dropout(shape.dropout),
+            nn.Conv2d(outputs, outputs, 3, padding=1, bias=False),
         )
         changes_shape = inputs != outputs or stride > 1
         self.shortcut = nn.Conv2d(inputs, outputs, 1, stride, bias=False) if changes_shape else None

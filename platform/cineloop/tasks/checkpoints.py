@@ -1,6 +1,8 @@
 """Checkpoints of one training stage, in a local folder or on S3."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+from typing import Self
 
 from safetensors import SafetensorError
 
@@ -14,26 +16,36 @@ KEPT = 2  # so that one is left if the newest is damaged
 
 @dataclass(frozen=True)
 class Checkpoints:
+    """Files named by their step. Ray Train keeps its own in subfolders, so a run can go on with or without Ray."""
+
     store: Store
     folder: str
 
+    @property
+    def location(self) -> str:
+        return self.store.path(self.folder)
+
+    def under(self, folder: str) -> Self:
+        return replace(self, folder=f"{self.folder}/{folder}")
+
     def save(self, checkpoint: Checkpoint) -> None:
-        name = f"{self.folder}/{checkpoint.step:09}{SUFFIX}"
-        with self.store.writing(name) as file:
-            file.write(checkpoint.content)
-        up_to_this = [other for other in self.store.names(self.folder, SUFFIX) if other <= name]
-        with self.store.errors():
-            for old in up_to_this[:-KEPT]:
-                self.store.fs.rm_file(self.store.path(old))
+        self.store.write(f"{self.folder}/{checkpoint.step:09}{SUFFIX}", checkpoint.content)
+        for name in [name for step, name in self._stored() if step <= checkpoint.step][:-KEPT]:
+            if not self.store.remove(name):  # a key may be allowed to write and not to delete
+                return
 
     def latest(self) -> Checkpoint | None:
-        for name in reversed(self.store.names(self.folder, SUFFIX)):
-            with self.store.reading(name) as file:
-                checkpoint = Checkpoint(int(name.rpartition("/")[2].removesuffix(SUFFIX)), file.read())
+        for step, name in reversed(self._stored()):
             try:
+                checkpoint = Checkpoint(step, self.store.read(name))
                 checkpoint.notes()
             except (SafetensorError, KeyError, ValueError):
                 say(f"{self.store.path(name)} is damaged, so the checkpoint before it is used.")
             else:
                 return checkpoint
         return None
+
+    def _stored(self) -> list[tuple[int, str]]:
+        pattern = rf"{re.escape(self.folder)}/(?:[^/]+/checkpoint_[^/]+/)?(\d+){SUFFIX}"
+        found = (re.fullmatch(pattern, name) for name in self.store.walk(self.folder))
+        return sorted((int(match[1]), match[0]) for match in found if match)

@@ -1,28 +1,28 @@
 """Raw files to a model's outputs. One bad file never stops the rest."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
-import torch
+import pyarrow as pa
 
-from cineloop.cluster.mapping import map_here_at_first, map_on_ray
-from cineloop.cores import map_on_cores
+from cineloop.cluster import cluster_is_configured
 from cineloop.dataset.storage import S3, Store
 from cineloop.errors import InputError
+from cineloop.parallel import map_in_processes
+from cineloop.sources.matching import Tags
 from cineloop.sources.scan import Reason, Scan, Skipped, open_scan
-from cineloop.tasks import task
-from cineloop.tasks.model import Model
+from cineloop.tasks.catalog import task_of
+from cineloop.tasks.model import Model, Row
 from cineloop.tasks.readiness import Needs, require
 
 OK, SKIPPED, NON_DIAGNOSTIC = "ok", "skipped", "non-diagnostic"
 FILES_A_CHUNK, BYTES_A_CHUNK = 64, 16 * 2**20
-SECONDS_TO_START_HELPERS, SECONDS_TO_START_RAY = 3, 10
+CHUNKS_A_PROCESS = 24  # which repay its import of PyTorch
 MOST_PROCESSES = 8  # each holds PyTorch, the model and a clip
 
 
@@ -45,10 +45,10 @@ class Folder:
 
 @dataclass(frozen=True)
 class Inferred:
-    """One file's output from its task's `infer`, with the patient and study ids in its tags."""
+    """One file's output from its task's `infer`, with what its tags say of the patient and study."""
 
-    output: Any
-    tags: tuple[str | None, str | None]
+    output: Row
+    tags: Tags
 
 
 Outcomes = dict[str, Inferred | str]  # by file: its output, or why there is none
@@ -59,7 +59,7 @@ class Inputs:
     """The files that gave an output. `files` has `file`, `patient`, `study` and `maneuver`, null where unknown."""
 
     files: pl.DataFrame
-    outputs: dict[str, Any]  # by file
+    outputs: dict[str, Row]  # by file
     folder: Folder
 
     def open(self, file: str) -> Scan:
@@ -120,7 +120,7 @@ class Predictor:
             return str(skipped)
 
     def _infer(self, scans: Sequence[Scan]) -> list[Inferred | str]:
-        infer = task(self.model.kind, "predict").infer
+        infer = task_of(self.model).infer
         try:
             outputs = infer(self.model, scans) if scans else []
         except (ValueError, LookupError, ArithmeticError) as error:  # of a scan that the analysis never foresaw
@@ -128,30 +128,37 @@ class Predictor:
                 return [outcome for scan in scans for outcome in self._infer([scan])]
             outputs = [Skipped(Reason.UNSUPPORTED, f"The model could not analyse it ({type(error).__name__}).")]
         return [
-            str(output) if isinstance(output, Skipped) else Inferred(output, (scan.patient_id, scan.study_id))
+            str(output) if isinstance(output, Skipped) else Inferred(output, Tags.of(scan))
             for scan, output in zip(scans, outputs, strict=True)
         ]
 
 
+class PredictorActor:
+    """One of Ray Data's pool, which holds the model. From lists of `files` to a row for each file."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        outcomes = self._predictor([file for files in batch["files"].to_pylist() for file in files])
+        read = [each if isinstance(each, Inferred) else None for each in outcomes.values()]
+        return pa.table(
+            {
+                "file": list(outcomes),
+                "reason": [each if isinstance(each, str) else "" for each in outcomes.values()],
+                "output": [each and each.output for each in read],
+                "tags": [each and each.tags._asdict() for each in read],
+            }
+        )
+
+
 def predict_chunks(predictor: Predictor, chunks: Sequence[list[str]], ray: bool) -> Iterator[Outcomes]:
-    """In any order."""
-    if ray:
-        return map_here_at_first(predictor, chunks, partial(_on_ray, predictor.folder), SECONDS_TO_START_RAY)
-    return map_here_at_first(predictor, chunks, _on_cores, SECONDS_TO_START_HELPERS)
+    """In any order. A job always uses Ray."""
+    if not (chunks and (ray or cluster_is_configured())):
+        yield from map_in_processes(predictor, chunks, min(MOST_PROCESSES, len(chunks) // CHUNKS_A_PROCESS))
+        return
+    from cineloop.cluster.data import map_in_actors
 
-
-def _on_cores(predictor: Callable[[list[str]], Outcomes], chunks: Sequence[list[str]]) -> Iterator[Outcomes]:
-    threads = torch.get_num_threads()
-    processes = min(threads, MOST_PROCESSES, len(chunks))
-    torch.set_num_threads(threads - processes + 1)  # each helper has one
-    try:
-        yield from map_on_cores(predictor, chunks, processes)
-    finally:
-        torch.set_num_threads(threads)
-
-
-def _on_ray(
-    folder: Folder, predictor: Callable[[list[str]], Outcomes], chunks: Sequence[list[str]]
-) -> Iterator[Outcomes]:
-    require(Needs(reads=[folder.root]))
-    return map_on_ray(predictor, chunks, use_gpus=True)
+    require(Needs(reads=[predictor.folder.root]))
+    for block in map_in_actors(PredictorActor, predictor, pa.table({"files": chunks})):
+        yield {row["file"]: row["reason"] or Inferred(row["output"], Tags(**row["tags"])) for row in block.to_pylist()}

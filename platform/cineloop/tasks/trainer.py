@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -19,18 +20,24 @@ from cineloop.methods.method import Method
 from cineloop.tasks.checkpoints import Checkpoints
 from cineloop.training.loop import Report, fit
 from cineloop.training.schedule import Schedule
+from cineloop.training.state import Checkpoint
+
+if TYPE_CHECKING:
+    from cineloop.cluster.train import TrainFunction
 
 Build = Callable[[Worker], Method]
 
 
 @dataclass(frozen=True)
 class Trainer:
+    """`log` is called in the caller's thread, on Ray too. An error that it raises ends the training."""
+
     placement: Placement
     store: Store  # the run's own folder
     log: Callable[[Mapping[str, float], int], None]
 
     def fit(self, build: Build, schedule: Schedule, stage: str = "") -> dict[str, Tensor]:
-        """The moving average's weights at their best validation. A stage that has finished is not trained again.
+        """The EMA weights at their best validation. A stage that has finished is not trained again.
 
         Args:
             build: Called on each worker, so it should hold settings and a Selection rather than pixels.
@@ -41,7 +48,8 @@ class Trainer:
         for step, metrics in done.notes()["history"] if done else []:
             self.log({prefix + name: value for name, value in metrics.items()}, step)
         if not done or done.step < schedule.steps:
-            reports = self._run(partial(_work, build, schedule, checkpoints))
+            run = self._on_ray if self.placement.on_ray else _here
+            reports = run(partial(_train, build, schedule, self.store), checkpoints)
             with closing(reports), progress(f"Training {stage}".strip(), schedule.steps) as show:
                 validated = ""
                 for report in reports:
@@ -54,24 +62,30 @@ class Trainer:
             raise InputError(_not_shared(self.store))
         return done.best_weights()
 
-    def _run(self, work: Callable[[Worker], Iterator[Report]]) -> Generator[Report, None, None]:
-        if self.placement.on_ray:
-            from cineloop.cluster.train import run_workers
+    def _on_ray(self, train: "TrainFunction", checkpoints: Checkpoints) -> Generator[Report, None, None]:
+        from cineloop.cluster.train import train_on_ray
 
-            yield from run_workers(work, self.placement)
-        else:
-            yield from work(Worker(device=best_device()))
+        name = f"{Path(self.store.location).name}-{checkpoints.folder}".replace("/", "-")  # for Ray's dashboard
+        return train_on_ray(train, checkpoints, self.placement, name)
 
 
-def _work(build: Build, schedule: Schedule, checkpoints: Checkpoints, worker: Worker) -> Iterator[Report]:
-    if checkpoints.store.is_local and not Path(checkpoints.store.location).is_dir():
-        raise InputError(_not_shared(checkpoints.store))
+def _here(train: "TrainFunction", checkpoints: Checkpoints) -> Generator[Report, None, None]:
+    for report, checkpoint in train(Worker(device=best_device()), checkpoints.latest()):
+        if checkpoint:
+            checkpoints.save(checkpoint)
+        yield report
+
+
+def _train(
+    build: Build, schedule: Schedule, store: Store, worker: Worker, start: Checkpoint | None
+) -> Iterator[tuple[Report, Checkpoint | None]]:
+    """The one function, with or without Ray. A validation's report comes with its checkpoint."""
+    if store.is_local and not Path(store.location).is_dir():
+        raise InputError(_not_shared(store))
     try:
-        for record in fit(build, schedule, worker, checkpoints.latest()):
-            if isinstance(record, Report):
-                yield record
-            elif worker.rank == 0:
-                checkpoints.save(record)
+        records: Iterator[Any] = fit(build, schedule, worker, start)
+        for report in records:
+            yield report, next(records) if schedule.validates_at(report.step) else None
     except torch.OutOfMemoryError:
         raise InputError(
             "A batch does not fit the GPU. Use more --workers, which divide the same batch among them, or train "

@@ -1,1 +1,1 @@
-"""The one loop, with its schedules, averaging and checkpoints."""
+"""The one loop, with its schedules, EMA and checkpoints."""

@@ -11,7 +11,6 @@ import torch
 from cineloop.batches.worker import Worker
 from cineloop.errors import InputError
 from cineloop.methods.method import Method
-from cineloop.training.memory import memory_kept
 from cineloop.training.schedule import Schedule
 from cineloop.training.state import Checkpoint, State
 from cineloop.training.step import Step
@@ -36,12 +35,7 @@ def fit(
     if start:
         state.restore(start)
     elif schedule.validates_start:
-        state.keep_if_best(method.validate(state.average)[method.goal])
-    with memory_kept(worker.device):
-        yield from _train(method, state, schedule)
-
-
-def _train(method: Method, state: State, schedule: Schedule) -> Iterator[Report | Checkpoint]:
+        state.keep_if_best(method.validate(state.ema)[method.goal])
     step = Step(method, state, schedule)
     stretch = min(MOST_STEPS_BETWEEN_REPORTS, -(-schedule.steps // REPORTS))
     while state.step < schedule.steps:
@@ -63,7 +57,7 @@ def _train(method: Method, state: State, schedule: Schedule) -> Iterator[Report 
                 f"Train again with a --learning-rate below {schedule.learning_rate:g}."
             )
         if validates:
-            scores = method.validate(state.average)
+            scores = method.validate(state.ema)
             state.keep_if_best(scores[method.goal])
             metrics |= {f"val/{name}": value for name, value in scores.items()}
             metrics[f"best/{method.goal}"] = state.best_score  # of the weights that are kept

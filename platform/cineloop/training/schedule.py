@@ -31,7 +31,7 @@ class Schedule:
         return self.learning_rate * decayed * min(1.0, (step + 1) / max(1.0, self.warmup * self.steps))
 
     def ema_at(self, step: int) -> float:
-        """Warmed up, so that a short run's average does not remember its random start."""
+        """Warmed up, so that a short run's EMA does not remember its random start."""
         return min(self.ema, step / (step + 10))
 
     def validates_at(self, steps_done: int) -> bool:

@@ -37,34 +37,35 @@ class State:
     def __init__(self, network: nn.Module, schedule: Schedule, worker: Worker) -> None:
         place(network, worker.device)
         self.network, self.worker = network.train(), worker
-        self.average = copy.deepcopy(network).eval().requires_grad_(False)
+        self.ema = copy.deepcopy(network).eval().requires_grad_(False)
         self.trained = [weight for weight in network.parameters() if weight.requires_grad]
         self.optimizer = Optimizer(self.trained, schedule)
         self.step = 0
         self.history: list[tuple[int, dict[str, float]]] = []
-        self.best, self.best_score, self.best_step = _copy(self.average), -torch.inf, 0
-        # Buffers too: an average with the live network's batch-norm statistics predicts badly.
-        self._live, self._averaged = _floats(network), _floats(self.average)
+        self.best, self.best_score, self.best_step = _copy(self.ema), -torch.inf, 0
+        # Buffers too: an EMA with the live network's batch-norm statistics predicts badly.
+        self._live, self._ema = _floats(network), _floats(self.ema)
 
-    def update_average(self, decay: float) -> None:
-        torch._foreach_lerp_(self._averaged, self._live, 1 - decay)
+    def update_ema(self, decay: float) -> None:
+        torch._foreach_lerp_(self._ema, self._live, 1 - decay)
 
     def agree_on_buffers(self) -> None:
         """Each worker's batch norm sees its own images only. Afterwards all workers hold the same state."""
-        for buffer in (*self.network.buffers(), *self.average.buffers()):
+        for buffer in (*self.network.buffers(), *self.ema.buffers()):
             if buffer.is_floating_point():
                 self.worker.mean(buffer)
 
     def is_finite(self) -> bool:
-        return bool(torch.stack(torch._foreach_norm(self._averaged)).isfinite().all())
+        return bool(torch.stack(torch._foreach_norm(self._ema)).isfinite().all())
 
     def keep_if_best(self, score: float) -> None:
         """A tie goes to the later weights, and so does a run with nothing to validate on, whose score is NaN."""
         if not score < self.best_score:
-            self.best, self.best_score, self.best_step = _copy(self.average), score, self.step
+            self.best, self.best_score, self.best_step = _copy(self.ema), score, self.step
 
     def checkpoint(self) -> Checkpoint:
-        groups = {"network": self.network.state_dict(), "average": self.average.state_dict(), "best": self.best}
+        # "average" is the EMA's name in the stored format.
+        groups = {"network": self.network.state_dict(), "average": self.ema.state_dict(), "best": self.best}
         groups["optimizer"] = self.optimizer.slots
         tensors = {f"{group}/{name}": value for group, values in groups.items() for name, value in values.items()}
         notes = json.dumps({"history": self.history, "best_score": self.best_score, "best_step": self.best_step})
@@ -73,7 +74,7 @@ class State:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self.network.load_state_dict(checkpoint.group("network/"))
-        self.average.load_state_dict(checkpoint.group("average/"))
+        self.ema.load_state_dict(checkpoint.group("average/"))
         stored = checkpoint.group("optimizer/")
         for name, slot in self.optimizer.slots.items():
             slot.copy_(stored[name])

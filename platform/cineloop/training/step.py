@@ -1,4 +1,4 @@
-"""One update: a batch, its gradients averaged over workers, the optimiser and the moving average."""
+"""One update: a batch, its gradients averaged over workers, the optimiser and the EMA."""
 
 import shutil
 from collections.abc import Callable
@@ -38,7 +38,7 @@ class Step:
         self._backward()
         state.worker.mean(self._gradients)
         state.optimizer.step(schedule.learning_rate_at(state.step))
-        state.update_average(schedule.ema_at(state.step))
+        state.update_ema(schedule.ema_at(state.step))
         state.step += 1
         self._summed += 1
 
@@ -51,7 +51,7 @@ class Step:
 
     def _find_gradients(self) -> None:
         self._gradients.zero_()
-        loss, statistics = self._method.loss(self._method.draw(), self._state.average)
+        loss, statistics = self._method.loss(self._method.draw(), self._state.ema)
         loss.backward()
         values = torch.stack([value.detach().float() for value in (loss, *statistics.values())])
         if not self._names:

@@ -1,6 +1,6 @@
 """`cineloop doctor`."""
 
-from pathlib import Path
+from os import PathLike
 
 from cineloop.cluster import cluster_is_configured
 from cineloop.cluster.placement import placed
@@ -26,7 +26,7 @@ class Examined(Result, frozen=True):
         return "\n".join([*setup, f"{len(problems)} problem(s):" if problems else "No problems.", *problems])
 
 
-def doctor(*, data: str | Path | None = None, workers: int = 1) -> Examined:
+def doctor(*, data: str | PathLike[str] | None = None, workers: int = 1) -> Examined:
     """Check the cluster, storage and tracking, as ingest and train do before they start, and say how to mend each.
 
     Args:

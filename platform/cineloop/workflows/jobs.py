@@ -40,14 +40,14 @@ def _training_demo(recipe: str) -> list[str]:
 
 
 def _sweep_demo(name: str) -> list[str]:
-    from cineloop.tasks.catalog import RECIPES
+    from cineloop.tasks.catalog import recipes
     from cineloop.workflows.demo import LAYOUTS, SETTINGS, demo_dataset
 
     if name == "gamma":
         return [*_training_demo("diagnosis"), "--network", "tiny", "--trials", "4"]
     if name not in TUNED_BY:
         return ["--data", str(demo_dataset("tmed2")), "--steps", "300", "--trials", "8"]
-    kind = RECIPES[TUNED_BY[name]].kind
+    kind = recipes()[TUNED_BY[name]].kind
     data = demo_dataset(LAYOUTS[kind])
     trained = cineloop.train(TUNED_BY[name], data=data, name=f"demo-{kind}", **SETTINGS[kind])
     return ["--data", str(data), "--model", trained.model]

@@ -17,7 +17,7 @@ from cineloop.sources.labelling import identify
 from cineloop.sources.listing import Source, list_source
 from cineloop.sources.spelling import as_text
 from cineloop.tasks.catalog import task_of
-from cineloop.tasks.loading import is_registered, load_model, pinned
+from cineloop.tasks.loading import ModelLike, is_registered, load_model, pinned
 from cineloop.tasks.model import Model
 from cineloop.tasks.outputs import PREDICTIONS, RECORD, REPORT, Outputs
 from cineloop.tasks.prediction import (
@@ -45,7 +45,7 @@ class Predicted(Result, frozen=True):
 
 
 def predict(
-    model: str | Path,
+    model: ModelLike,
     input: str | Path,
     /,
     *,
@@ -62,13 +62,13 @@ def predict(
         out: The folder or s3:// prefix for predictions.csv and the report. An earlier run's are replaced.
         labels: A sheet that gives the files' patients, studies or maneuvers, where their tags do not.
         mirror: Exchange left and right, for a lab that shows the right heart on the picture's right.
-        ray: Share the files among a Ray cluster's GPUs or cores. Seconds of work are done without it.
+        ray: Share the files among a Ray cluster's GPUs or cores. A job, or RAY_ADDRESS, does so unasked.
     """
     store = Store(absolute(out))
     outputs = Outputs(store)
     source, folder = _list(input, labels, mirror)
     name = pinned(str(model)) if is_registered(model) else str(model)
-    loaded = load_model(name)
+    loaded = load_model(model if isinstance(model, Model) else name)
     if store.is_local and Path(store.location).is_file():
         raise InputError(f"--out {out} is a file. Give a folder, which gets {PREDICTIONS} and the report.")
     store.make()
