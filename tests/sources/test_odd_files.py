@@ -256,6 +256,12 @@ def test_what_is_not_one_scan_is_set_aside(name):
     assert reason_of(pixels) == reason
 
 
+def test_a_coloured_marker_in_a_corner_is_not_flow():
+    screen = screens.dressed(screens.linear()[0] // 2)
+    cv2.circle(screen, (130, 80), 14, (40, 120, 255), -1)
+    assert scan_from_array(screen).first_frame.shape == pytest.approx((350, 420), abs=6)
+
+
 def test_regions_that_lie_apart_are_panes(tmp_path):
     left, right, zoom = region(right=150, bottom=200), region(right=310, bottom=200), region(right=100, bottom=100)
     right.RegionLocationMinX0 = 160

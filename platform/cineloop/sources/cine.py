@@ -48,7 +48,8 @@ class Cine:
             for index in range(start + 1, min(self._recording.frame_count, start + _MAX_FADE_FRAMES)):
                 level = _contrast(self._grey(index))
                 pace = (levels[-1] - levels[0]) / max(1, full - start)
-                if (level - levels[-1] > np.maximum(0.4 * pace * (index - full), 0.004 * level)).all():
+                rises = level - levels[-1] > np.maximum(0.4 * pace * (index - full), 0.004 * level)
+                if rises[0] and (rises[1] or len(levels) > 2):  # moving tissue sways the spread
                     full = index
                     levels.append(level)
                 elif index - full > (2 if full > start or level[0] < 64 else 1):  # frames may be shown twice

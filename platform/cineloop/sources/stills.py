@@ -11,7 +11,7 @@ STILL_SIZE = 112
 class Preprocessing(BaseModel, frozen=True):
     """How files became pixels. Datasets and models store it, so that training and use cannot differ unnoticed."""
 
-    version: int = 1
+    version: int = 2
     still_size: int = STILL_SIZE
 
 

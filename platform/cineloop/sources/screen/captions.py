@@ -47,6 +47,8 @@ class Captions:
         tissue = (self._watched[::4] > 0) & (rows > 20)
         ridge, step = (np.percentile(kind(rows)[tissue], 97) if tissue.any() else 0 for kind in (_ridge, _step))
         self._fine, self._crisp = int(max(20, 1.2 * ridge)), int(np.clip(2.5 * step, 75, 170))
+        chest_wall = self._crisp_in(first)  # it can be as crisp as a mark, and as still
+        self._inner &= ~morph(self._mask(chest_wall[chest_wall < first.size // 5]), cv2.MORPH_DILATE, 7)
         self._strokes: dict[int, _Strokes] = {}
         self._held: dict[int, _Caption | None] = {}
 
@@ -99,7 +101,9 @@ class Captions:
         if not len(sure := np.concatenate([words, marks])):
             return None
         level = self._still(morph(reduce(np.minimum, frames), cv2.MORPH_TOPHAT, 7) & self._watched, frames)
-        covered = _lines(self._mask(sure), self._mask(np.concatenate([ink, level, crisp])))
+        pen = np.percentile(morph(frames[1], cv2.MORPH_DILATE, 3).take(sure), 75)
+        level = level[frames[1].take(level) > 0.6 * pen]
+        covered = _lines(self._mask(sure), self._mask(np.concatenate([ink, crisp])), self._mask(level))
         covered |= morph(plates_on(frames[1]), cv2.MORPH_DILATE, 5)
         if len(marks):  # a calliper's dotted line is as crisp as its ends
             covered |= morph(self._mask(crisp) & self._inner, cv2.MORPH_DILATE, 7)
@@ -111,7 +115,9 @@ class Captions:
         height, swing = ridge.take(at), _swing(frames, at)
         on_black = (height > 0.55 * frames[0].take(at)) & (swing[3] < 0.25 * height)
         is_new = (self._first_ridge.take(at) < 0.5 * height) & (swing[3] < 0.4 * height)
-        return at[(swing[3] < 0.35 * np.minimum(swing[:3].max(axis=0), swing[4:].max(axis=0))) | on_black | is_new]
+        stands_out = swing[3] < 0.35 * np.minimum(swing[:3].max(axis=0), swing[4:].max(axis=0))
+        is_clutter = (at < ridge.size // 5) & (height < 2.5 * self._fine)  # the chest wall is fine and still too
+        return at[((stands_out | on_black) & ~is_clutter) | is_new]
 
     def _flashed(self, frame: np.ndarray, crisp: np.ndarray) -> np.ndarray:
         """Words that need not be held to be known: they have a row of crisp, upright stems."""
@@ -120,8 +126,8 @@ class Captions:
         edges = self._mask(crisp)
         if not len(words := self._dense(np.flatnonzero(morph(edges, cv2.MORPH_OPEN, _TALL, 1)))):
             return words
-        letters = edges | (morph(frame, cv2.MORPH_TOPHAT, 7) > self._crisp) | (_ridge(frame) > 2 * self._fine)
-        return np.flatnonzero(_lines(self._mask(words), letters))
+        level = morph(frame, cv2.MORPH_TOPHAT, 7) > self._crisp
+        return np.flatnonzero(_lines(self._mask(words), edges | (_ridge(frame) > 2 * self._fine), level))
 
     def _dense(self, ink: np.ndarray) -> np.ndarray:
         """The ink that lies as thick as a word's."""
@@ -164,11 +170,14 @@ def _density(mask: np.ndarray) -> np.ndarray:
     return cv2.boxFilter(mask.view(np.uint8), cv2.CV_16U, _WORD[::-1], normalize=False, borderType=cv2.BORDER_CONSTANT)
 
 
-def _lines(sure: np.ndarray, likely: np.ndarray) -> np.ndarray:
-    """The whole of each line of writing that `sure` is part of: over bright tissue its letters stand out less."""
-    numbers, boxes = patches(likely | sure)
+def _lines(sure: np.ndarray, upright: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """The whole of each line of writing that `sure` is part of, from the strokes that may belong to it.
+
+    Over bright tissue its letters stand out less. Level strokes do not carry a line on, since tissue has such layers.
+    """
+    numbers, boxes = patches(((upright | level) & morph(sure, cv2.MORPH_DILATE, 21, 41)) | sure)
     letters = chosen(numbers, touched(numbers, len(boxes), sure))
     rows = morph(sure.any(axis=1, keepdims=True), cv2.MORPH_DILATE, 9, 1)
-    numbers, boxes = patches(morph(letters | (likely & rows), cv2.MORPH_CLOSE, 5, 25))
+    numbers, boxes = patches(morph(letters | (upright & rows), cv2.MORPH_CLOSE, 5, 25))
     lines = chosen(numbers, touched(numbers, len(boxes), sure))
     return morph(morph(lines, cv2.MORPH_CLOSE, 11, 25), cv2.MORPH_DILATE, 7, 11)

@@ -7,7 +7,7 @@ import numpy as np
 
 from cineloop.sources.screen.echoes import Echoes, chosen, cut_out_echoes, find_echoes, hull_of, morph, patches, touched
 from cineloop.sources.screen.fan import Fan, fit_fan, is_apex_down, sector_of
-from cineloop.sources.screen.modes import baseline_of, has_colour_flow, off_tint, strip_mode
+from cineloop.sources.screen.modes import badges_in, baseline_of, has_colour_flow, off_tint, strip_mode
 from cineloop.sources.screen.overlays import Overlays, find_overlays, overlays_in, stroke_width
 from cineloop.sources.screen.panes import has_panes
 from cineloop.sources.screen.recognition import refuse_garbled, refuse_other_pictures, refuse_sideways
@@ -123,8 +123,12 @@ def _study(screen: np.ndarray, grey: np.ndarray, shape: tuple[int, ...], sideway
     marks, trace = find_overlays(grey, colour, echoes)
     sector, turned = _find_sector(echoes, fan, marks)
     if has_colour_flow(screen, colour * ~trace, sector):
-        detail = "It shows colour flow or its velocity bar. Only 2D scans are used."
-        raise Skipped(Reason.COLOUR_DOPPLER, detail, _preview(screen, echoes))
+        badges = badges_in(colour, sector) & morph(sector, cv2.MORPH_DILATE, 3)
+        if has_colour_flow(screen, colour * ~(trace | badges), sector):
+            detail = "It shows colour flow or its velocity bar. Only 2D scans are used."
+            raise Skipped(Reason.COLOUR_DOPPLER, detail, _preview(screen, echoes))
+        marks = marks | badges
+        sector, turned = _find_sector(echoes, fan, marks)
     if has_several:
         raise Skipped(Reason.SEVERAL_PANES, "It shows several scans. Export each by itself.", _preview(screen, echoes))
     refuse_other_pictures(grey, echoes, fan)

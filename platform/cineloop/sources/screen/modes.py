@@ -43,6 +43,19 @@ def has_colour_flow(screen: np.ndarray, colour: np.ndarray, sector: np.ndarray) 
     return _has_velocity_bar(screen, vivid & ~core, towards, away)
 
 
+def badges_in(colour: np.ndarray, sector: np.ndarray) -> np.ndarray:
+    """A logo or the probe's marker: small, coloured and in a corner of the scan's box, where no flow is measured."""
+    left, top, width, height = cv2.boundingRect(sector.view(np.uint8))
+    _, boxes = patches(morph(colour > _VIVID, cv2.MORPH_CLOSE, scaled(15, sector.shape)))
+    starts, ends = boxes[:, :2] - (left, top), boxes[:, :2] + boxes[:, 2:4] - (left, top)
+    size = np.array([width, height])
+    in_corner = ((ends < 0.2 * size) | (starts > 0.8 * size)).all(axis=1)
+    badges = np.zeros_like(sector)
+    for x, y, across, down, _ in boxes[in_corner]:
+        badges[y : y + down, x : x + across] = True
+    return morph(badges, cv2.MORPH_DILATE, scaled(15, sector.shape))
+
+
 def _blots(mask: np.ndarray) -> int:
     """The area of the thick or compact patches: a trace or a letter is thin, and fills little of its box."""
     _, _, width, height, area = patches(morph(mask, cv2.MORPH_OPEN, 3))[1].T

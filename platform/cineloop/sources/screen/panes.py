@@ -85,7 +85,7 @@ def _halves(lit: np.ndarray, axis: int, depth: float) -> tuple[_Outline, _Outlin
     """Either side of a column (axis 0) or row (axis 1) near the middle that has under `depth` of its banks' echoes."""
     counts = lit.sum(axis=axis)
     filled = np.flatnonzero(counts)
-    if len(filled) < 12:
+    if len(filled) < 12 or filled[-1] - filled[0] < 0.45 * len(counts):
         return None
     banks = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1])
     off_middle = np.abs((np.arange(len(counts)) - filled[0]) / (filled[-1] - filled[0]) - 0.5)
