@@ -103,3 +103,20 @@ def test_it_learns_as_a_cuda_graph():
     records = fit(toy.fixmatch, Schedule(steps=200), Worker(device=torch.device("cuda")))
     reports = [each for each in records if isinstance(each, Report)]
     assert reports[-1].metrics["val/balanced_accuracy"] == 1
+
+
+def test_a_fine_tune_is_drawn_back_toward_its_start_and_must_beat_it():
+    def result(scores):
+        def build(worker):
+            method, left = toy.supervised(worker), iter(scores)
+            method.validate = lambda network: {method.goal: next(left)}
+            first.update({name: value.clone() for name, value in method.network.state_dict().items()})
+            return method
+
+        *_, last = fit(build, Schedule(steps=4, validations=1, start_share=0.75), Worker())
+        return last.best_weights()["head.weight"], last.group("average/")["head.weight"]
+
+    first = {}
+    assert torch.equal(result([0.5, 0.5])[0], first["head.weight"])
+    best, ema = result([0.5, 0.6])
+    torch.testing.assert_close(best, 0.75 * first["head.weight"] + 0.25 * ema)

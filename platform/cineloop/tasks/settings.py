@@ -36,6 +36,9 @@ class Settings(SchemeFlags, frozen=True, extra="forbid", allow_inf_nan=False):
         description="Take the network and its first weights from a model or, for a label, from a pretrained "
         "encoder's Hugging Face name or folder.",
     )
+    start_share: float | None = Field(
+        None, ge=0, lt=1, description="Of a fine-tuned model's weights in the result. By default less with more labels."
+    )
     own_network: str | None = Field(None, description="MODULE:NAME of what makes your own nn.Module, for --network.")
     own_method: str | None = Field(None, description="MODULE:NAME of what makes your own Method from the recipe's.")
     optimizer: Optimizer = Field(
@@ -53,10 +56,6 @@ class Settings(SchemeFlags, frozen=True, extra="forbid", allow_inf_nan=False):
         """What its model is for, which is that model's name unless another is given."""
         return self.task
 
-    @property
-    def validates_start(self) -> bool:
-        return bool(self.start_from)
-
     def changed(self, changes: dict[str, Any], source: str = "") -> Self:
         """A checked copy. `source` names the file that the changes came from, if they are not flags."""
         try:
@@ -69,7 +68,7 @@ class Settings(SchemeFlags, frozen=True, extra="forbid", allow_inf_nan=False):
         return self.changed({name: value for name, value in choices.items() if getattr(self, name) is None})
 
     def schedule(self) -> Schedule:
-        return Schedule(**{field.name: planned(getattr(self, field.name)) for field in fields(Schedule)})
+        return Schedule(**self.model_dump(include={field.name for field in fields(Schedule)}))
 
     def _explained(self, problem: Any, source: str) -> str:
         name = str(problem["loc"][0]) if problem["loc"] else "settings"

@@ -25,6 +25,7 @@ from cineloop.tasks.trainer import Build
 
 # The rate that suits random weights would wipe out trained ones.
 FINE_TUNING_RATE, TRANSFORMER_RATE = 1e-3, 1e-4
+START_AS_PATIENTS = 10
 
 S = TypeVar("S", bound=Settings)
 Network = TypeVar("Network", bound=nn.Module)
@@ -83,6 +84,7 @@ def plan_start(settings: S, selection: Selection) -> S:
         return settings
     settings = settings.changed({"start_from": pinned(settings.start_from), "network": None})
     start = load_start(settings)
+    settings = settings.filled(start_share=_start_share(settings, selection, start))
     refuse_seen_validation(start.seen, planned(settings.start_from), selection)
     rates = [(recipe.optimizer, recipe.learning_rate) for recipe in task_of(settings).recipes.values()]
     is_default = (settings.optimizer, settings.learning_rate) in rates and settings.optimizer in ("adamw", "muon")
@@ -90,6 +92,18 @@ def plan_start(settings: S, selection: Selection) -> S:
         attends = isinstance(start.shape, PretrainedShape) and "num_attention_heads" in start.shape.config
         return settings.changed({"learning_rate": TRANSFORMER_RATE if attends else FINE_TUNING_RATE})
     return settings
+
+
+def _start_share(settings: Settings, selection: Selection, start: Start) -> float | None:
+    """None unless the start can answer already. It then weighs as much as some labelled patients."""
+    if not start.outputs:
+        return None
+    rows, needed = task_of(settings).labelled(settings, selection, Split.TRAIN), selection.dataset.mask_classes
+    if isinstance(settings, ClassifierSettings):
+        label = selection.label(settings.label)
+        needed = label.classes_of(rows[label.name].drop_nulls().cast(str).unique())
+    patients = min(rows["patient"].n_unique(), settings.labeled_studies or len(rows))
+    return round(START_AS_PATIENTS / (START_AS_PATIENTS + patients), 3) if set(needed) <= set(start.outputs) else None
 
 
 def with_own_method(build: Build, settings: Settings) -> Build:

@@ -13,7 +13,7 @@ from torch import Tensor
 from cineloop.batches.precision import best_device
 from cineloop.batches.worker import Worker
 from cineloop.cluster.placement import Placement
-from cineloop.console import progress
+from cineloop.console import progress, say
 from cineloop.dataset.storage import Store
 from cineloop.errors import InputError
 from cineloop.methods.method import Method
@@ -60,6 +60,8 @@ class Trainer:
             done = checkpoints.latest()
         if not done or done.step < schedule.steps:
             raise InputError(_not_shared(self.store))
+        if schedule.start_share is not None and not done.notes()["best_step"]:
+            say("No later weights validated better than the first, so those are kept. More labelled patients may help.")
         return done.best_weights()
 
     def _on_ray(self, train: "TrainFunction", checkpoints: Checkpoints) -> Generator[Report, None, None]:

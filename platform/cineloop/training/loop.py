@@ -34,8 +34,8 @@ def fit(
     state = State(method.network, schedule, worker)
     if start:
         state.restore(start)
-    elif schedule.validates_start:
-        state.keep_if_best(method.validate(state.ema)[method.goal])
+    elif schedule.start_share is not None:
+        state.keep_if_best(state.ema, method.validate(state.ema)[method.goal])
     step = Step(method, state, schedule)
     stretch = min(MOST_STEPS_BETWEEN_REPORTS, -(-schedule.steps // REPORTS))
     while state.step < schedule.steps:
@@ -57,8 +57,8 @@ def fit(
                 f"Train again with a --learning-rate below {schedule.learning_rate:g}."
             )
         if validates:
-            scores = method.validate(state.ema)
-            state.keep_if_best(scores[method.goal])
+            scores = method.validate(candidate := state.candidate())
+            state.keep_if_best(candidate, scores[method.goal])
             metrics |= {f"val/{name}": value for name, value in scores.items()}
             metrics[f"best/{method.goal}"] = state.best_score  # of the weights that are kept
         state.history.append((state.step, metrics))

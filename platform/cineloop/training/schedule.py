@@ -19,7 +19,7 @@ class Schedule:
     warmup: float = 0.0
     ema: float = 0.999
     validations: int = 10
-    validates_start: bool = False  # so that a fine-tune is kept only if it validates as well as its first weights
+    start_share: float | None = None  # of the first weights in a fine-tune's result; None for any other run
 
     def learning_rate_at(self, step: int) -> float:
         done = step / self.steps

@@ -45,6 +45,8 @@ class State:
         self.best, self.best_score, self.best_step = _copy(self.ema), -torch.inf, 0
         # Buffers too: an EMA with the live network's batch-norm statistics predicts badly.
         self._live, self._ema = _floats(network), _floats(self.ema)
+        self._start_share = schedule.start_share
+        self._first = [value.clone() for value in self._ema] if schedule.start_share else []
 
     def update_ema(self, decay: float) -> None:
         torch._foreach_lerp_(self._ema, self._live, 1 - decay)
@@ -58,10 +60,19 @@ class State:
     def is_finite(self) -> bool:
         return bool(torch.stack(torch._foreach_norm(self._ema)).isfinite().all())
 
-    def keep_if_best(self, score: float) -> None:
-        """A tie goes to the later weights, and so does a run with nothing to validate on, whose score is NaN."""
-        if not score < self.best_score:
-            self.best, self.best_score, self.best_step = _copy(self.ema), score, self.step
+    def candidate(self) -> nn.Module:
+        """The EMA. A fine-tune's is drawn back toward its start (WiSE-FT, Wortsman et al. 2022), so it forgets less."""
+        if not self._start_share:
+            return self.ema
+        blended = copy.deepcopy(self.ema)
+        torch._foreach_lerp_(_floats(blended), self._first, self._start_share)
+        return blended
+
+    def keep_if_best(self, candidate: nn.Module, score: float) -> None:
+        """A tie goes to the later weights, and so does a score of NaN. But a fine-tune must beat its start."""
+        ties_with_start = self.best_step == 0 and score == self.best_score
+        if not (score < self.best_score or ties_with_start):
+            self.best, self.best_score, self.best_step = _copy(candidate), score, self.step
 
     def checkpoint(self) -> Checkpoint:
         # "average" is the EMA's name in the stored format.
