@@ -64,6 +64,16 @@ class Study:
             self._study.enqueue_trial(dict(params))
         return len(self.trials())
 
+    def retry_failed(self) -> int:
+        """Queue each failed trial once more, with its run. Returns how many retries the study has ever had."""
+        retried = {trial.user_attrs.get("retries") for trial in self._study.get_trials(deepcopy=False)}
+        failed = [trial for trial in self.trials() if trial.state == "failed"]
+        for trial in failed:
+            if trial.number not in retried:
+                notes = {"retries": trial.number, "run_id": trial.notes.get("run_id")}
+                self._study.enqueue_trial(trial.params, notes)
+        return len(failed)
+
     def note(self, number: int, notes: Mapping[str, Any]) -> None:
         """On a trial that has not ended."""
         for name, value in notes.items():

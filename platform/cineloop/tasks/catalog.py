@@ -54,9 +54,3 @@ def read_yaml(path: str | Path) -> dict[str, Any]:
     if not isinstance(content, dict | None):
         raise InputError(f"{path} must hold lines such as `steps: 2000`.")
     return {str(name).replace("-", "_"): value for name, value in (content or {}).items()}
-
-
-def __getattr__(name: str) -> Any:
-    if name == "RECIPES":
-        return recipes()
-    raise AttributeError(name)

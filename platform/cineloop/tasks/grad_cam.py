@@ -1,11 +1,14 @@
 """Where in a still a network found its reasons."""
 
+from typing import cast
+
 import numpy as np
 import torch
 from torch.nn import functional as F
 
 from cineloop.batches.precision import run_in_batches
 from cineloop.networks.classifier import Classifier
+from cineloop.networks.ensemble import members_of
 
 
 @torch.no_grad()
@@ -16,9 +19,13 @@ def grad_cam(network: Classifier, stills: np.ndarray, classes: np.ndarray) -> np
     """
     if not len(stills):
         return np.zeros(stills.shape, np.float32)
-    weights = network.head.weight
+    members = cast(list[Classifier], members_of(network))
     maps = run_in_batches(
-        lambda images: F.conv2d(network.encoder(images), weights[..., None, None]), stills, weights.device
+        lambda images: torch.stack([F.conv2d(m.encoder(images), m.head.weight[..., None, None]) for m in members]).sum(
+            0
+        ),
+        stills,
+        members[0].head.weight.device,
     )
     chosen = maps.cpu()[np.arange(len(stills)), classes.tolist()].relu()[:, None]
     enlarged = F.interpolate(chosen, stills.shape[1:], mode="bilinear")[:, 0]

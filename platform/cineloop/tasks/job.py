@@ -1,6 +1,6 @@
 """A training run from its plan to its registered model. It can be taken up again from its stored description."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ from cineloop.report.markdown import render_markdown
 from cineloop.tasks.catalog import settings_for, task_of
 from cineloop.tasks.description import Description, checkpoints_root
 from cineloop.tasks.evaluation import evaluate_model
+from cineloop.tasks.folds import FoldDataset
 from cineloop.tasks.model import Model, Origin
 from cineloop.tasks.readiness import Needs, require
 from cineloop.tasks.registration import register
@@ -18,6 +19,8 @@ from cineloop.tasks.selection import Selection
 from cineloop.tasks.settings import Settings
 from cineloop.tasks.trainer import Trainer
 from cineloop.tracking.run import Run, patiently, without_paths
+
+MODEL_SETTINGS = ("start_from", "view_model")  # which name another model
 
 
 def require_for_training(dataset: str) -> None:
@@ -39,6 +42,8 @@ class Job(Description, frozen=True):
     planned: dict[str, Any]
     name: str
     workers: int
+    folds: int = 0  # of a cross-validation
+    held_out: tuple[str, ...] = ()  # the patients of one of its folds
 
     @classmethod
     def of(cls, recipe: str, planned: Settings, dataset: Dataset, name: str, workers: int = 1) -> Self:
@@ -57,19 +62,25 @@ class Job(Description, frozen=True):
         return settings_for(self.recipe, changes=self.planned)
 
     def selection(self) -> Selection:
-        return Selection(self.open_dataset(), self.settings.scheme)
+        whole = self.open_dataset()
+        dataset = FoldDataset(whole.store, whole.manifest, self.held_out) if self.held_out else whole
+        return Selection(dataset, self.settings.scheme)
 
     def start(self, parent: str | None = None) -> Run:
         tags = {"recipe": self.recipe, "dataset_fingerprint": self.fingerprint}
-        run = Run.start(self.recipe, self.planned | tags, tags, parent)
+        run = Run.start(
+            self.recipe, self.planned | tags | ({"cross_validate": self.folds} if self.folds else {}), tags, parent
+        )
         run.log_dataset(self.fingerprint, self.selection().cohort())
         run.log_settings("config.yaml", self.planned)
         self.write(run.id)
         return run
 
     def train(self, trainer: Trainer) -> Model:
+        return self.with_origin(task_of(self.settings).train(self.settings, self.selection(), trainer))
+
+    def with_origin(self, model: Model) -> Model:
         selection = self.selection()
-        model = task_of(self.settings).train(self.settings, selection, trainer)
         model.origin = Origin(
             recipe=self.recipe,
             settings=without_paths(self.planned),
@@ -88,7 +99,7 @@ class Published:
     scorecard: Scorecard
 
 
-def publish(model: Model, selection: Selection, name: str, run: Run) -> Published:
+def publish(model: Model, selection: Selection, name: str, run: Run, remarks: Sequence[str] = ()) -> Published:
     """Score a model on the validation split, log its report and register it with its card."""
     scorecard = Scorecard(evaluate_model(model, selection, [Split.VAL]))
     files = scorecard.files(f"{model.origin.recipe} on the validation split")
@@ -103,6 +114,6 @@ def publish(model: Model, selection: Selection, name: str, run: Run) -> Publishe
         metrics=scorecard.metrics,
         baseline=scorecard.baseline,
         patients=scorecard.evaluation.rows["patient"].n_unique(),
-        notes=scorecard.evaluation.notes,
+        notes=[*scorecard.evaluation.notes, *remarks],
     )
     return Published(patiently(lambda: register(model, name, run.id, card, scorecard.gated("decides"))), scorecard)

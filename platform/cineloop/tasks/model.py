@@ -1,10 +1,13 @@
 """A trained model with all that using it takes, and the folder that holds it. Nothing in that folder is a pickle."""
 
+import copy
 import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -18,6 +21,7 @@ from torch import Tensor, nn
 
 from cineloop.batches.precision import best_device, place, run_in_batches
 from cineloop.errors import InputError
+from cineloop.networks.ensemble import Ensemble, members_of
 from cineloop.sources.scan import Scan, Skipped, scan_from_array
 from cineloop.sources.stills import Preprocessing, to_still
 from cineloop.tasks.catalog import tasks
@@ -102,6 +106,17 @@ class Model(nn.Module, ABC, Generic[Spec]):
         """What the rows of the network's last layer stand for, if a fine-tune can keep them."""
         return ()
 
+    @classmethod
+    def ensemble(cls, models: Sequence[Self]) -> Self:
+        """A model like the first, each of whose networks gives the mean of theirs. It has seen all that they have."""
+        if len({str([weight.shape for weight in each.state_dict().values()]) for each in models}) > 1:
+            raise InputError("The folds learnt different classes, so they make no ensemble. Give each more labels.")
+        model = copy.deepcopy(models[0])
+        for name, _ in models[0].named_children():
+            setattr(model, name, Ensemble(copy.deepcopy(each.get_submodule(name)) for each in models))
+        model.seen = reduce(Seen.__or__, (each.seen for each in models))
+        return model
+
     def why_incomparable(self, other: "Model") -> str:
         """Why their scores, though they are of one kind, would not mean the same. Usually nothing."""
         return "" if self.task == other.task else f"one is a model of each {self.task}, and one of each {other.task}"
@@ -120,10 +135,13 @@ class Model(nn.Module, ABC, Generic[Spec]):
 
     def embed(self, pixels: Iterable[np.ndarray]) -> np.ndarray:
         """Features (items, channels) of the same: the last layer's input for a first frame, averaged over space."""
-        found: list[Tensor] = []
-        with last_layer(self.network).register_forward_pre_hook(lambda _, inputs: found.append(inputs[0])):
+        found: dict[nn.Module, list[Tensor]] = {last_layer(member): [] for member in members_of(self.network)}
+        with ExitStack() as hooks:
+            for layer in found:
+                hooks.enter_context(layer.register_forward_pre_hook(lambda it, inputs: found[it].append(inputs[0])))
             self.look_at([scan.first_frame for scan in _scans_of(pixels)])
-        return torch.cat([each.reshape(*each.shape[:2], -1).mean(2) for each in found]).cpu().numpy()
+        each = [torch.cat([x.reshape(*x.shape[:2], -1).mean(2) for x in batches]) for batches in found.values()]
+        return torch.cat(each, 1).cpu().numpy()  # an ensemble's members side by side
 
     def look_at(self, frames: Sequence[np.ndarray]) -> None:
         """Runs `network` on grey frames of any size."""
@@ -146,6 +164,7 @@ class Model(nn.Module, ABC, Generic[Spec]):
         description = {
             "format_version": FORMAT_VERSION,
             "task": self.task,
+            "ensemble": len(members_of(self.network)),
             "spec": self.spec.model_dump(mode="json"),
             "origin": self.origin.model_dump(mode="json"),
         }
@@ -183,6 +202,8 @@ def read_model(folder: Path) -> Model:
         task = FORMAT_1_TASKS[description["kind"]] if description["format_version"] == 1 else description["task"]
         model_type = tasks()[task].model
         model = model_type(model_type.spec_type.model_validate(description["spec"]))
+        if (members := description.get("ensemble", 1)) > 1:
+            model = model_type.ensemble([model] * members)
         model.origin = Origin.model_validate(description["origin"])
         model.seen = Seen(**safetensors.numpy.load_file(folder / SEEN))
         model.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))

@@ -35,6 +35,10 @@ def record_seen(
 ) -> None:
     """Notes in the model the rows whose labels it learnt, those that it used without, and those that validated it."""
     model.seen |= Seen(traces(selection, *labelled, *([] if pool is None else [pool])), traces(selection, tuned))
+    count_labelled(model, labelled)
+
+
+def count_labelled(model: Model, labelled: Sequence[pl.DataFrame]) -> None:
     units = {"patients": "patient", "studies": "study", "images": "image"}
     counts = {name: pl.concat(rows[column] for rows in labelled).n_unique() for name, column in units.items()}
     model.origin = model.origin.model_copy(update={"labelled": counts})

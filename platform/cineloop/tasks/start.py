@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from cineloop.errors import InputError
 from cineloop.labels import Split
+from cineloop.networks.ensemble import members_of
 from cineloop.networks.own import OwnShape
 from cineloop.networks.pretrained import read_pretrained
 from cineloop.networks.shapes import SHAPES, PretrainedShape
@@ -68,7 +69,9 @@ def load_start(settings: Settings, shapes: Mapping[str, Any] = SHAPES, own_size:
     if model.task != settings.task and not (learns_a_label and hasattr(model.spec, "label")):
         raise InputError(f"{settings.start_from} is a {model.kind} model, whose network cannot learn {settings.kind}.")
     outputs = model.outputs_named if (model.task, model.kind) == (settings.task, settings.kind) else ()
-    return Start(model.spec.network, model.network.state_dict(), outputs, model.seen, model.origin.synthetic)
+    return Start(
+        model.spec.network, members_of(model.network)[0].state_dict(), outputs, model.seen, model.origin.synthetic
+    )
 
 
 def plan_start(settings: S, selection: Selection) -> S:

@@ -37,6 +37,7 @@ class Task(Generic[S, M]):
         evaluate: On those splits, whomever the model has seen.
         infer: One small row a scan. It may run on another machine.
         conclude: From those rows to the tables and the report, with any further pages in the folder.
+        refit: Does again, for an ensemble, whatever follows training: thresholds, calibration or intervals.
         labelled: The rows of a split that it learns from or is scored on. It is an error if there are none.
         searches: Its own sweeps by name, and its own versions of the general ones. Only a sweep calls this, so
             that nothing else imports Ray and Optuna.
@@ -49,5 +50,6 @@ class Task(Generic[S, M]):
     evaluate: Callable[[M, Selection, Sequence[Split]], Evaluation]
     infer: Callable[[M, Sequence[Scan]], Sequence[Row | Skipped]]
     conclude: Callable[[M, Inputs, Path], Predictions]
+    refit: Callable[[M, S, Selection], M] = lambda model, settings, selection: model
     labelled: Callable[[S, Selection, Split], pl.DataFrame] = stills_with_the_label
     searches: Callable[[], Mapping[str, "Search"]] = dict

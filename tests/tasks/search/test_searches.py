@@ -13,15 +13,21 @@ import numpy as np
 import polars as pl
 import psutil
 import pytest
+from sklearn.metrics import balanced_accuracy_score
 
 import cineloop
 from cineloop.cluster.servers import end_processes, serving
 from cineloop.cluster.session import connect
 from cineloop.cluster.study import Study, dashboard
-from cineloop.errors import InputError
+from cineloop.errors import CineloopError, InputError
+from cineloop.labels import Split
 from cineloop.tasks.chambers.model import ChambersModel, ChambersSpec
 from cineloop.tasks.chambers.unet import UNETS
+from cineloop.tasks.description import run_store
 from cineloop.tasks.loading import load_model
+from cineloop.tasks.search.training import Trainings
+from cineloop.tasks.seen import patients_seen
+from cineloop.tasks.selection import Selection
 from cineloop.tracking.registry import find_version
 from cineloop.tracking.store import experiment_id, tracking
 from tests.bubble_studies import planted
@@ -199,6 +205,34 @@ def test_a_killed_labeled_size_sweep_resumes_and_ignores_test_labels(datasets, t
     assert resumed.forecasts == twin.forecasts
     assert sum(child.info.status == "FINISHED" for child in children_of(run_id)) == 6
     assert "9 labelled validation studies" in resumed.report.read_text()
+
+
+def test_cross_validation_scores_each_patient_unseen_goes_on_past_a_failed_fold_and_promotes(datasets, monkeypatch):
+    begin = Trainings.begin
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainings, "begin", lambda self, t: InputError("Cut.") if t.number == 2 else begin(self, t))
+        with pytest.raises(CineloopError, match="Fold 2 failed: Cut") as failed:
+            cineloop.train(
+                "fixmatch", data=datasets[1], cross_validate=3, name="folds", unlabeled_batch_size=8, **QUICK
+            )
+    run_id = failed.value.__notes__[-1].split()[-1]
+    trained = cineloop.train(resume=run_id)
+    assert [t.state for t in trials_of("cross-validation", trained)] == ["complete", "complete", "failed", "complete"]
+
+    selection, tables = Selection(cineloop.open_dataset(datasets[1])), []
+    for child in children_of(run_id):
+        folder = Path(run_store(child.info.run_id).location)
+        tables.append(rows := pl.read_parquet(folder / "held_out.parquet"))
+        for hashes in vars(load_model(folder / "model").seen).values():
+            assert not patients_seen(hashes, selection, list(Split)) & {*rows["patient"]}
+    rows = pl.concat(tables)
+    assert sorted(rows["image"]) == sorted(selection.stills(Split.TRAIN, Split.VAL)["image"])
+    expected = balanced_accuracy_score(rows["view"].cast(pl.String), rows["_answer"])
+    assert trained.metrics["balanced_accuracy"].value == pytest.approx(expected)
+    assert len(load_model(trained.model).network) == 3
+    assert cineloop.promote(trained.model, data=datasets[1], min_patients=3, beat_constant="no").promoted
+    with pytest.raises(InputError, match="patients that the folds hold out"):
+        cineloop.train("supervised", data=datasets[1], cross_validate=3, start_from=trained.model)
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")

@@ -7,7 +7,7 @@ from cineloop.tasks.chambers.frames import annotated_frames
 from cineloop.tasks.chambers.model import ChambersModel
 from cineloop.tasks.chambers.predict import conclude, infer
 from cineloop.tasks.chambers.settings import RECIPES
-from cineloop.tasks.chambers.train import plan, train
+from cineloop.tasks.chambers.train import plan, refit, train
 from cineloop.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ CHAMBERS = Task(
     evaluate=evaluate,
     infer=infer,
     conclude=conclude,
+    refit=refit,
     labelled=lambda settings, selection, split: annotated_frames(selection, [split]),
     searches=_searches,
 )

@@ -46,17 +46,19 @@ def train(settings: ChambersSettings, selection: Selection, trainer: Trainer) ->
     model = ChambersModel(spec)
     work = with_own_method(partial(build, settings, selection, spec, start), settings)
     model.network.load_state_dict(trainer.fit(work, settings.schedule()))
-    model.ready()
-
-    graded = selection.videos(Split.TRAIN).drop_nulls("grade").filter(pl.lit(model.can_grade))
-    if settings.labeled_studies:
-        graded = graded.join(annotated, on="study", how="semi", maintain_order="left")
-    grader = fit_grader(measure_graded(model, dataset, graded), real=not dataset.synthetic, method=settings.grader)
-    model.spec = spec.model_copy(update={"grader": grader})
-
+    refit(model.ready(), settings, selection)
+    graded = _graded(model, settings, selection)
     pool = selection.stills(Split.TRAIN) if settings.unlabeled_batch_size else None
     record_seen(model, selection, labelled=[annotated, graded], pool=pool, tuned=selection.masks(Split.VAL))
     inherit(model, start.seen, start.synthetic)
+    return model
+
+
+def refit(model: ChambersModel, settings: ChambersSettings, selection: Selection) -> ChambersModel:
+    """What follows training: the grader."""
+    studies = measure_graded(model, selection.dataset, _graded(model, settings, selection))
+    grader = fit_grader(studies, real=not selection.dataset.synthetic, method=settings.grader)
+    model.spec = model.spec.model_copy(update={"grader": grader})
     return model
 
 
@@ -80,6 +82,13 @@ def build(settings: ChambersSettings, selection: Selection, spec: ChambersSpec, 
     drawn = batch_size * planned(settings.steps)
     pool = load_other_frames(dataset, other_frames(selection, annotated), drawn, spec.network.input_size, worker)
     return Consistency(supervised, pool, batch_size=batch_size, weight=settings.unlabeled_weight)
+
+
+def _graded(model: ChambersModel, settings: ChambersSettings, selection: Selection) -> pl.DataFrame:
+    graded = selection.videos(Split.TRAIN).drop_nulls("grade").filter(pl.lit(model.can_grade))
+    if not settings.labeled_studies:
+        return graded
+    return graded.join(_annotated(settings, selection), on="study", how="semi", maintain_order="left")
 
 
 def _annotated(settings: ChambersSettings, selection: Selection) -> pl.DataFrame:

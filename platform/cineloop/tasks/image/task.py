@@ -6,7 +6,7 @@ from cineloop.tasks.image.evaluate import evaluate
 from cineloop.tasks.image.model import ImageModel
 from cineloop.tasks.image.predict import conclude, infer
 from cineloop.tasks.image.settings import RECIPES
-from cineloop.tasks.image.train import plan, train
+from cineloop.tasks.image.train import plan, refit, train
 from cineloop.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -27,5 +27,6 @@ IMAGE = Task(
     evaluate=evaluate,
     infer=infer,
     conclude=conclude,
+    refit=refit,
     searches=_searches,
 )

@@ -21,7 +21,7 @@ from cineloop.labels import Split
 from cineloop.report.learning_curve import Curve, curve_tables, learning_curve_figure
 from cineloop.report.sweep import history_figure, metric_label, trial_table
 from cineloop.sources.layouts.tmed2_schemes import SchemeFlags, scheme_in
-from cineloop.tasks.catalog import recipes, settings_for, task_of
+from cineloop.tasks.catalog import recipes, task_of
 from cineloop.tasks.evaluation import evaluate_model
 from cineloop.tasks.job import Job, plan_settings
 from cineloop.tasks.model import Model
@@ -39,7 +39,7 @@ RESAMPLES = 400
 Methods = dict[str, tuple[str, Mapping[str, Any]]]  # by name: a recipe, and the changes to it
 
 
-def only_the_recipe(request: Request) -> Methods:
+def only_the_recipe(request: Request, settings: Settings) -> Methods:
     return {planned(request.recipe): (planned(request.recipe), request.settings)}
 
 
@@ -47,7 +47,7 @@ def only_the_recipe(request: Request) -> Methods:
 class LabeledSize:
     """A task lists one of its own to compare methods."""
 
-    methods: Callable[[Request], Methods] = only_the_recipe  # a curve each
+    methods: Callable[[Request, Settings], Methods] = only_the_recipe  # a curve each, given the planned settings
     beside: Callable[[str, Any], Mapping[str, Model]] = lambda method, model: {}  # more curves, from a method's model
     targets: tuple[float, ...] = (0.9, 0.95, 0.99)
 
@@ -57,9 +57,9 @@ class LabeledSize:
     def plan(self, request: Request, selection: Selection) -> Request:
         request.takes_only("recipe", "sizes", "seeds", "folds", "targets", "split", "workers", "trials_per_gpu")
         request = request.changed(recipe=request.recipe or DEFAULT_RECIPE, split=request.split or "val")
-        asked, methods = settings_for(planned(request.recipe), changes=request.settings), self.methods(request)
         if "labeled_studies" in request.settings:
             raise InputError("labeled-size sets labeled_studies itself. Leave it out; --sizes gives the sizes.")
+        asked, methods = self._compared(request, selection)
         is_number = hasattr(asked, "label") and selection.label(asked.label).kind == "number"
         if not all(0 < target < (np.inf if is_number else 1) for target in request.targets):
             raise InputError("--targets are scores between 0 and 1, such as 0.95, or for a number errors above 0.")
@@ -82,10 +82,11 @@ class LabeledSize:
         return request.changed(trials=len(_design(request, methods)))
 
     def run(self, request: Request, selection: Selection, run: Run) -> Outcome:
-        methods, selection = self.methods(request), _on_fold(request, selection, request.folds[0])
+        methods = self._compared(request, selection)[1]
+        selection = _on_fold(request, selection, request.folds[0])
         space = {"method": [*methods], "labeled_studies": request.sizes, "seed": request.seeds, "fold": request.folds}
         study, design = request.study(run, space), _design(request, methods)
-        with connect():
+        with connect(dashboard=(request.workers or 1) > 1):
             gpu = has_gpus()
             fixed = _planned(methods, selection, gpu)  # on all the labels, so every trial has one network and budget
 
@@ -121,6 +122,10 @@ class LabeledSize:
             [*curve_tables(curves, label), trial_table(trials, scored)],
             forecasts=forecasts,
         )
+
+    def _compared(self, request: Request, selection: Selection) -> tuple[Settings, Methods]:
+        settings = plan_settings(planned(request.recipe), request.settings, selection, gpu=False)
+        return settings, self.methods(request, settings)
 
 
 def curves_of(trials: list[Trial], sign: int) -> list[Curve]:

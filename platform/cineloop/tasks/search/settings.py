@@ -61,14 +61,14 @@ class SettingsSearch:
         settings = settings_for(planned(request.recipe), changes=request.settings)
         self._check(request, settings)
         grid = grid_of(space_of(request.vary, settings), TRIALS)
-        plan_settings(planned(request.recipe), request.settings, selection, gpu=False)
-        return request.changed(trials=request.trials or len(grid) or TRIALS).registering(settings.kind, settings.kind)
+        kind = plan_settings(planned(request.recipe), request.settings, selection, gpu=False).kind
+        return request.changed(trials=request.trials or len(grid) or TRIALS).registering(kind, kind)
 
     def run(self, request: Request, selection: Selection, run: Run) -> Outcome:
         recipe, count = planned(request.recipe), planned(request.trials)
         space = space_of(request.vary, settings_for(recipe, changes=request.settings))
         shared = run_store(run.id) if self.earlier_stages and not {*self.earlier_stages} & {*space} else None
-        with connect():
+        with connect(dashboard=(request.workers or 1) > 1):
             gpu = has_gpus()
             base = plan_settings(recipe, request.settings, selection, gpu)
             same = request.settings | base.model_dump(include={*self.held, *(self.earlier_stages if shared else ())})

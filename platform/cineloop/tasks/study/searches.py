@@ -8,7 +8,7 @@ from cineloop.tasks.model import Model
 from cineloop.tasks.search.labeled_size import LabeledSize, Methods, only_the_recipe
 from cineloop.tasks.search.request import Request, Search
 from cineloop.tasks.search.settings import SettingsSearch
-from cineloop.tasks.settings import planned
+from cineloop.tasks.settings import Settings, planned
 from cineloop.tasks.study.model import StudyModel
 from cineloop.tasks.study.pooling import Decision
 from cineloop.tasks.study.view_thresholds import VIEW_THRESHOLDS
@@ -25,10 +25,10 @@ GAMMA = replace(
 )
 
 
-def _methods(request: Request) -> Methods:
+def _methods(request: Request, settings: Settings) -> Methods:
     """For stenosis, as in TMED-2's Figure 2, the method is that of the view model which weighs the images."""
-    if request.settings.get("label", "diagnosis") != "diagnosis":
-        return only_the_recipe(request)
+    if settings.task != StudyModel.task:
+        return only_the_recipe(request, settings)
     if given := {"view_model", "view_recipe"} & set(request.settings):
         raise InputError(f"labeled-size sets {min(given)} itself, for each trial. Leave it out.")
     recipe = planned(request.recipe)

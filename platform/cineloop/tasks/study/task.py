@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from cineloop.tasks.study.evaluate import evaluate
 from cineloop.tasks.study.model import StudyModel
 from cineloop.tasks.study.predict import conclude, infer
+from cineloop.tasks.study.refit import refit
 from cineloop.tasks.study.settings import RECIPES
 from cineloop.tasks.study.train import plan, train
 from cineloop.tasks.task import Task
@@ -27,5 +28,6 @@ STUDY = Task(
     evaluate=evaluate,
     infer=infer,
     conclude=conclude,
+    refit=refit,
     searches=_searches,
 )
