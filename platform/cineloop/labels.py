@@ -117,28 +117,6 @@ def find_label(labels: Iterable[Label], text: str) -> Label | None:
     return next(by_name, None) or next(by_header, None)
 
 
-class View(StrEnum):
-    PLAX = "PLAX"
-    PSAX = "PSAX"
-    A2C = "A2C"
-    A4C = "A4C"
-    OTHER = "Other"
-    NOT_PARASTERNAL = "A4CorA2CorOther"
-
-    @property
-    def members(self) -> tuple["View", ...]:
-        """The views that this label allows: three for TMED-2's super-class, otherwise itself."""
-        return (View.A2C, View.A4C, View.OTHER) if self is View.NOT_PARASTERNAL else (self,)
-
-
-class Severity(StrEnum):
-    """Aortic stenosis, in TMED-2's three levels."""
-
-    NONE = "none"
-    EARLY = "early"
-    SIGNIFICANT = "significant"
-
-
 class Grade(IntEnum):
     """A right-to-left shunt, by the most bubbles seen in one frame of the left ventricle."""
 

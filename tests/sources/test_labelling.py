@@ -8,7 +8,7 @@ import pytest
 from cineloop.errors import InputError
 from cineloop.sources.labelling import TAGS, identify, settle
 from cineloop.sources.listing import list_source
-from cineloop.sources.matching import FileFinder
+from cineloop.sources.matching import FileFinder, Tags
 from cineloop.sources.spelling import plain_id
 
 
@@ -112,7 +112,7 @@ def test_what_would_leak_is_an_error(tmp_path, sheet, message):
 
 def test_identify_gives_ids_as_they_are_written(tmp_path):
     source = listed(tmp_path, ["a", "b", "c"], "file,patient,maneuver\na,Ab-01,V\n")
-    found = identify(source, {"a": (None, None), "b": ("007", "1.2.3"), "c": ("Anonymous", None)})
+    found = identify(source, {"a": Tags(), "b": Tags("007", "1.2.3"), "c": Tags("Anonymous")})
     assert found.rows() == [("a", "Ab-01", None, "valsalva"), ("b", "007", "1.2.3", None), ("c", None, None, None)]
 
 

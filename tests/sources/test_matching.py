@@ -1,4 +1,4 @@
-"""Rows that name a study by accession number, or by patient and date. No scan is opened, so the files are empty."""
+"""Rows that name a study by accession number, or by patient and date. Most of the files here are empty."""
 
 from datetime import date, datetime
 
@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
 from cineloop.sources.dates import read_dates
 from cineloop.sources.labelling import TAGS, identify, settle
@@ -15,6 +16,9 @@ from cineloop.sources.listing import list_source
 from cineloop.sources.matching import VISIT_TAGS, Tags, visit_tags
 from cineloop.sources.sheet import LabelRequest
 from cineloop.sources.spelling import plain_id
+from cineloop.workflows.ingest import ingest
+from tests.builders import files_of
+from tests.sources import dicoms, screens
 
 # Patient 1 came twice, 2 once, and 3 twice on one day.
 FILES = {
@@ -209,3 +213,32 @@ def test_a_name_repeated_over_a_patients_files_is_no_label(settled):
     sheet = " | ".join(["file,who", *(f"f{n},{'ABCDEFGHIJ'[n // 3] * 4}" for n in range(30))])
     with pytest.raises(InputError, match="nearly every patient"):
         settled(sheet, files, ["who"])
+
+
+@pytest.mark.slow
+def test_an_export_is_labelled_by_visit_and_keeps_no_accession_number_or_date(tmp_path):
+    (source := tmp_path / "export").mkdir()
+    for seed, (file, tags) in enumerate(FILES.items()):
+        ids = {"PatientID": tags.patient_id, "StudyInstanceUID": tags.study_id, "SOPInstanceUID": f"1.9.{seed}"}
+        visit = {"AccessionNumber": f"ECHO{tags.accession}", "StudyDate": f"{tags.study_date:%Y%m%d}"}
+        dicoms.dataset(screens.as_bytes(screens.heart(seed)[0])[None], **ids, **visit).save_as(
+            source / file, enforce_file_format=True
+        )
+
+    def diagnoses(name, sheet):
+        (tmp_path / name).write_text(sheet.replace(" | ", "\n"))
+        result = ingest(source, tmp_path / "dataset", labels=tmp_path / name)
+        return (
+            files_of(result).join(Dataset.open(result.dataset).stills(), on="image").sort("file")["diagnosis"].to_list()
+        )
+
+    sheet = "mrn,accession_number,study_date,diagnosis | 1,,03/04/2021,mild | 2,,25/01/2022,severe | 3,ECHOA31,,mild"
+    expected = [None, MILD, SEVERE, MILD, None]
+    assert diagnoses("visits.csv", sheet) == expected
+    assert diagnoses("patients.csv", "mrn,diagnosis | 1,severe") == expected
+    with pytest.raises(InputError, match="No row"):
+        diagnoses("visits.csv", "study,diagnosis | ECHO9,none")
+    assert Dataset.open(tmp_path / "dataset").images["diagnosis"].count() == 3
+    for path in (path for path in (tmp_path / "dataset").rglob("*") if path.is_file()):
+        text = str(pl.read_parquet(path).rows()) if path.suffix == ".parquet" else path.read_text()
+        assert not any(word in text.lower() for word in ("echoa", "2021-04-03", "20210403", "03/04/2021"))

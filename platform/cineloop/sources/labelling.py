@@ -1,8 +1,7 @@
 """Whose each scan is, and its labels: the one rule that weighs a sheet, a layout and the files' own tags."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import polars as pl
 
@@ -47,9 +46,6 @@ class Settled:
     problems: list[Problem]
     labels: tuple[Label, ...]
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.scans, self.problems))
-
 
 def identify(source: Source, tags: Mapping[str, Tags]) -> pl.DataFrame:
     """`file`, `patient`, `study` and `maneuver` of each file in `tags`.
@@ -63,7 +59,7 @@ def identify(source: Source, tags: Mapping[str, Tags]) -> pl.DataFrame:
 
     rows = [
         {"file": file, "image": file, "study_tag": it.study_id, "_issuer": it.issuer} | visit_tags(it, first_spelling)
-        for file, it in ((file, Tags(*each)) for file, each in tags.items())
+        for file, it in tags.items()
     ]
     table = pl.DataFrame(rows, TAGS | VISIT_TAGS | {"_issuer": pl.String})
     issuer = pl.col("_issuer").str.to_uppercase()

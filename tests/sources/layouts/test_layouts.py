@@ -204,5 +204,6 @@ def test_echonet_gives_its_splits_and_first_frames(tmp_path):
     write_sheet(tmp_path / "source" / "FileList.csv", rows)
     result = ingest(tmp_path / "source", tmp_path / "dataset")
     stills = files_of(result).join(Dataset.open(result.dataset).stills(), on="image").sort("file")
-    assert stills.select("view", "split").rows() == [("A4C", "val"), ("A4C", "test")]
+    assert stills.select("view", "split", "ef").rows() == [("A4C", "val", 55.5), ("A4C", "test", 55.5)]
+    assert result.label_kinds["ef"] == "a number of each study"
     assert (result.videos, [problem.rows for problem in result.problems]) == (0, [[4]])
