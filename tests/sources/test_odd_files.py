@@ -302,6 +302,14 @@ def test_a_faint_name_that_stays_still_is_erased_from_the_still():
     np.testing.assert_array_equal(scan.former_frames, [alone.first_frame])
 
 
+@pytest.mark.parametrize("count", [1, 8])
+def test_a_bold_name_is_erased(count):
+    clip = CINE[:count].copy()
+    for frame in clip:
+        cv2.putText(frame, "JOAN HILL", (210, 330), cv2.FONT_HERSHEY_SIMPLEX, 1.5, 255, 4, cv2.LINE_AA)
+    assert np.count_nonzero(frames_of(scan_from_array(clip)) > 200) < 0.1 * np.count_nonzero(clip > 200)
+
+
 def test_a_shower_of_bubbles_is_not_writing():
     clip, rng = CINE.copy(), np.random.default_rng(0)
     for frame in clip[3:]:

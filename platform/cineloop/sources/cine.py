@@ -61,9 +61,7 @@ class Cine:
     def first_cleaned(self, framing: Framing, index: int, plain: np.ndarray) -> np.ndarray:
         """`plain`, which is frame `index` as the framing leaves it, without the captions that later frames reveal."""
         count = self._recording.frame_count - index
-        captions = Captions(
-            plain, framing.intact(), count, lambda at: self._plain(framing, index + at) if at else plain
-        )
+        captions = Captions(plain, framing, count, lambda at: self._plain(framing, index + at) if at else plain)
         with suppress(Skipped), decoding():
             return captions.erased(0) if captions.is_suspect(0) else plain
         return plain
@@ -71,7 +69,7 @@ class Cine:
     def cleaner(self, framing: Framing, first: np.ndarray | None) -> Callable[[int], np.ndarray]:
         """Gives ascending frames. With the `first`, which shows what this scan's speckle is like, captions go too."""
         plain = partial(self._plain, framing)
-        return plain if first is None else Captions(first, framing.intact(), self._recording.frame_count, plain).erased
+        return plain if first is None else Captions(first, framing, self._recording.frame_count, plain).erased
 
     def check_end(self) -> None:
         self._decode(self._recording.frame_count)

@@ -135,7 +135,7 @@ def _scan_of(recording: Recording, may_be_prepared: bool) -> Scan:
     index, screen, grey = cine.faded_in(start) or (start, source_screen, source)
     framing = _framing_of(recording, screen, grey) if is_screen else _AS_IT_COMES
     first = plain = framing.clean(grey)
-    if is_screen and recording.frame_count > 1:
+    if is_screen and (recording.frame_count > 1 or framing.overlays):
         first = cine.first_cleaned(framing, index, plain)
     former = [] if first is plain else [plain]
     if index != start or framing.square_shape or framing.transposed:

@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from cineloop.sources.screen.echoes import chosen, morph, patches, touched
+from cineloop.sources.screen.framing import Framing
 from cineloop.sources.screen.overlays import overlays_in, plates_on
 
 REACH = 6  # how many frames before and after one have a say in it
@@ -35,13 +36,14 @@ class _Caption(NamedTuple):
 class Captions:
     """Erases them from a cine's frames, which must be asked for in order."""
 
-    def __init__(
-        self, first: np.ndarray, intact: np.ndarray, count: int, frame_at: Callable[[int], np.ndarray]
-    ) -> None:
-        """`first` shows what the speckle is like. `intact` is 255 where a frame is the file's own picture."""
-        self._intact, self._last, self._frame_at = intact > 0, count - 1, frame_at
-        self._watched = morph(intact, cv2.MORPH_ERODE, 7)  # blanking makes edges of its own
-        self._inner = morph(self._intact, cv2.MORPH_ERODE, 21)  # clear of the depth marks
+    def __init__(self, first: np.ndarray, framing: Framing, count: int, frame_at: Callable[[int], np.ndarray]) -> None:
+        """`first` shows what the speckle is like. It and `frame_at` give frames as the framing leaves them."""
+        self._sector, intact = framing.layers()
+        self._last, self._frame_at = count - 1, frame_at
+        # Blanking makes edges of its own, and mending makes fine streaks. Bold letters outlast mending.
+        self._edged = morph(self._sector, cv2.MORPH_ERODE, 7)
+        self._watched = morph(intact, cv2.MORPH_ERODE, 7) * np.uint8(255)
+        self._inner = morph(intact, cv2.MORPH_ERODE, 21)  # clear of the depth marks
         self._first_ridge = morph(_ridge(first), cv2.MORPH_DILATE, 1, 3)
         rows = first[::4]
         tissue = (self._watched[::4] > 0) & (rows > 20)
@@ -56,7 +58,8 @@ class Captions:
         """Whether a frame is worth its neighbours' decoding. Speckle is at its finest near the probe."""
         frame, ridge, crisp = self._strokes_at(index)
         fine = _density(ridge > self._fine)
-        return fine.max() > 2.5 * _INK or fine[len(frame) // 4 :].max() > 1.5 * _INK or len(self._marks(crisp)) > 0
+        is_fine = fine.max() > 2.5 * _INK or fine[len(frame) // 4 :].max() > 1.5 * _INK
+        return is_fine or len(self._marks(crisp)) + len(self._dense(crisp)) > 0
 
     def erased(self, index: int) -> np.ndarray:
         """A mended copy, or the frame itself."""
@@ -72,7 +75,7 @@ class Captions:
         if not any(map(len, covered)):
             return frame
         frame, mask = frame.copy(), self._mask(np.concatenate(covered))
-        if overlays := overlays_in(mask, np.zeros_like(mask), self._intact, 0):
+        if overlays := overlays_in(mask, np.zeros_like(mask), self._sector, 0):
             overlays.erase(frame)
         return frame
 
@@ -84,7 +87,7 @@ class Captions:
 
     def _crisp_in(self, frame: np.ndarray) -> np.ndarray:
         crisp = np.flatnonzero(_step(frame) > self._crisp)
-        return crisp[self._watched.take(crisp) > 0]
+        return crisp[self._edged.take(crisp)]
 
     def _held_from(self, start: int) -> _Caption | None:
         """What three frames, two apart, have in common."""
@@ -97,7 +100,7 @@ class Captions:
         ink, crisp = self._still(reduce(np.minimum, ridges), frames), reduce(np.intersect1d, crisps)
         if len(crisp):
             crisp = crisp[_swing(frames, crisp)[2:5].min(axis=0) < 30]
-        words, marks = self._dense(ink), self._marks(crisp)
+        words, marks = np.append(self._dense(ink), self._dense(crisp)), self._marks(crisp)
         if not len(sure := np.concatenate([words, marks])):
             return None
         level = self._still(morph(reduce(np.minimum, frames), cv2.MORPH_TOPHAT, 7) & self._watched, frames)
@@ -131,7 +134,7 @@ class Captions:
 
     def _dense(self, ink: np.ndarray) -> np.ndarray:
         """The ink that lies as thick as a word's."""
-        rows = np.bincount(ink // self._intact.shape[1], minlength=1)
+        rows = np.bincount(ink // self._sector.shape[1], minlength=1)
         if np.convolve(rows, np.ones(_WORD[0])).max() < _INK:
             return ink[:0]
         return ink[morph(_density(self._mask(ink)) >= _INK, cv2.MORPH_DILATE, *_WORD).take(ink)]
@@ -145,7 +148,7 @@ class Captions:
         return crisp[boxes[numbers.take(crisp) - 1, 3] >= _TALL]
 
     def _mask(self, pixels: np.ndarray) -> np.ndarray:
-        mask = np.zeros_like(self._intact)
+        mask = np.zeros_like(self._sector)
         mask.put(pixels, True)
         return mask
 

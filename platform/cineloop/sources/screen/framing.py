@@ -59,13 +59,14 @@ class Framing:
         row, column = (min(filed_mm),) * 2 if self.square_shape else filed_mm
         return (column, row) if self.transposed else (row, column)
 
-    def intact(self) -> np.ndarray:
-        """uint8 over a clean frame: 255 where it is the file's own picture, 0 where it is blanked or mended."""
+    def layers(self) -> tuple[np.ndarray, np.ndarray]:
+        """Boolean masks over a clean frame: the scan, and those of its pixels that are not mended."""
         shape = [part.stop - part.start for part in self.box]
-        intact = np.full(shape, 255, np.uint8) if self.keep is None else self.keep.copy()
+        sector = np.ones(shape, bool) if self.keep is None else self.keep > 0
+        intact = sector.copy()
         if self.overlays:
-            intact.reshape(-1)[self.overlays.covered] = 0
-        return self._turn(intact)
+            intact.put(self.overlays.covered, False)
+        return self._turn(sector), self._turn(intact)
 
     def _turn(self, frame: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(frame[:: -1 if self.turned else 1, :: -1 if self.mirrored else 1])
