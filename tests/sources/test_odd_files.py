@@ -256,6 +256,11 @@ def test_what_is_not_one_scan_is_set_aside(name):
     assert reason_of(pixels) == reason
 
 
+@pytest.mark.parametrize("size", [(128, 128), (200, 400)])
+def test_a_crop_from_inside_the_sector_is_kept(size):
+    assert scan_from_array(cv2.resize(HEART[200:380, 200:440], size, interpolation=cv2.INTER_AREA)).first_frame.any()
+
+
 def test_a_coloured_marker_in_a_corner_is_not_flow():
     screen = screens.dressed(screens.linear()[0] // 2)
     cv2.circle(screen, (130, 80), 14, (40, 120, 255), -1)

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from cineloop.sources.screen.echoes import Echoes, flatness, hull_of
+from cineloop.sources.screen.echoes import Echoes, flatness, hull_of, morph
 from cineloop.sources.screen.fan import Fan, fit_fan
 from cineloop.sources.skipped import Reason, Skipped
 
@@ -33,11 +33,11 @@ def refuse_sideways(echoes: Echoes, fan: Fan, by_shape_only: bool) -> None:
     if fill > 0.9:
         return
     flat = flatness(echoes.level, echoes.tissue)  # speckle is drawn out across the beams
-    tapers = columns < min(0.7, 0.8 * rows) and flat < 1.2
-    is_sideways = flat < (0.95 if tapers else 0.82) and not (fan.is_sector or by_shape_only)
-    if tapers and not is_sideways:
+    tapers = columns < min(0.62, 0.7 * rows)
+    is_sideways = tapers and rows > 0.73 and flat < 0.95 and not (fan.is_sector or by_shape_only)
+    if not is_sideways and flat < (1.2 if tapers else 0.85):
         turned = fit_fan(np.ascontiguousarray(echoes.tissue.T), np.ascontiguousarray(echoes.reach.T))
-        is_sideways = turned.is_sector and turned.support > fan.support
+        is_sideways = turned.is_sector and turned.support > fan.support + (0 if tapers else 0.1)
     if is_sideways:
         raise Sideways(Reason.UNSUPPORTED, "The scan lies on its side. Export it with the probe at the top.")
 
@@ -54,7 +54,10 @@ def refuse_other_pictures(grey: np.ndarray, echoes: Echoes, fan: Fan) -> None:
         raise Skipped(Reason.NO_SCAN, detail)
     flat = flatness(echoes.level, echoes.tissue)
     fills_screen = fill > 0.95 or (min(rows, columns) > 0.7 and echoes.reach.mean() > 0.6)
-    if flat > 3.3 or (fills_screen and flat < 1.08):
+    # Speckle is rough all over. A photograph is smooth between its edges, and noise spans every shade at each step.
+    steps = morph(grey, cv2.MORPH_GRADIENT, 3)[morph(echoes.tissue, cv2.MORPH_ERODE, 9)][::3]
+    usual, steep = np.percentile(steps, [50, 99]) if len(steps) else (0, 0)
+    if not 0.3 < flat < 3.3 or (fills_screen and flat < 1.08 and (steep > 8 * (usual + 2) or usual > 150)):
         raise Skipped(Reason.NO_SCAN, "It has neither the shape nor the speckle of an ultrasound scan.")
 
 
