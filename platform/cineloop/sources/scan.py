@@ -203,4 +203,4 @@ def _has_soft_edges(labels: np.ndarray) -> bool:
         return False
     body = cv2.morphologyEx(labels, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) == 0
     all_of, solid = (np.bincount(values, minlength=256)[16:] for values in (labels.ravel(), labels[body]))
-    return np.count_nonzero((all_of > 0) & (solid == 0)) >= 3
+    return bool(np.count_nonzero((all_of > 0) & (solid == 0)) >= 3)

@@ -24,7 +24,11 @@ from cineloop.sources.skipped import Reason, Skipped, check_size
 MAX_HELD_BYTES = 256 * 2**20  # of a deflated or MPEG file, which is in memory whole
 _ULTRASOUND = ("US", "OT", "SC", "")  # converters and screen captures write the last three
 _PIXEL_DATA = 0x7FE00010
-_USUAL_TAGS = {"samples_per_pixel": 1, "photometric_interpretation": "MONOCHROME2", "planar_configuration": 0}
+_USUAL_TAGS: dicom_layout.Options = {
+    "samples_per_pixel": 1,
+    "photometric_interpretation": "MONOCHROME2",
+    "planar_configuration": 0,
+}
 
 
 def read(path: Path) -> Recording:

@@ -70,7 +70,7 @@ def _run_length(stream: bytes, still: Options) -> tuple[np.ndarray, Options]:
         Image.frombytes("L", size, stream[start:stop], "packbits", "L").tobytes()
         for start, stop in pairwise([*starts[:count], len(stream)])
     )
-    options = _whole_chroma(still) | {"planar_configuration": 1}
+    options: Options = _whole_chroma(still) | {"planar_configuration": 1}
     return get_decoder(uid.ExplicitVRLittleEndian).as_array(bytearray().join(planes), raw=True, **options)
 
 

@@ -180,7 +180,7 @@ def _lines(sure: np.ndarray, upright: np.ndarray, level: np.ndarray) -> np.ndarr
     """
     numbers, boxes = patches(((upright | level) & morph(sure, cv2.MORPH_DILATE, 21, 41)) | sure)
     letters = chosen(numbers, touched(numbers, len(boxes), sure))
-    rows = morph(sure.any(axis=1, keepdims=True), cv2.MORPH_DILATE, 9, 1)
+    rows = morph(np.max(sure, axis=1)[:, None], cv2.MORPH_DILATE, 9, 1)
     numbers, boxes = patches(morph(letters | (upright & rows), cv2.MORPH_CLOSE, 5, 25))
     lines = chosen(numbers, touched(numbers, len(boxes), sure))
     return morph(morph(lines, cv2.MORPH_CLOSE, 11, 25), cv2.MORPH_DILATE, 7, 11)

@@ -45,7 +45,7 @@ def _side_by_side(lit: np.ndarray) -> bool:
         return True
     if left.is_box and right.is_box:
         return gap > 0 and min(left.width, right.width) > 0.4 * height
-    notch = lit[:, cut].argmax() - max(left.top, right.top) if lit[:, cut].any() else height
+    notch = int(lit[:, cut].argmax()) - max(left.top, right.top) if lit[:, cut].any() else height
     is_whole = [half.is_fan or half.is_box for half in (left, right)]
     is_twin = gap > 0 and min(left.height, right.height) > 0.85 * height and min(left.width, right.width) > 0.9 * width
     whole = (any if is_twin else all)(is_whole) and all(half.width > 0.45 * half.height for half in (left, right))

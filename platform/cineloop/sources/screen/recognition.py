@@ -66,6 +66,6 @@ def _shape(echoes: Echoes) -> tuple[float, float, float]:
     hull = hull_of(echoes.reach)
     left, top, width, height = cv2.boundingRect(hull.view(np.uint8))
     hull = hull[top : top + height, left : left + width]
-    ends = (sorted(np.count_nonzero(third) for third in np.array_split(hull, 3, axis)[::2]) for axis in (0, 1))
+    ends = (sorted(int(third.sum()) for third in np.array_split(hull, 3, axis)[::2]) for axis in (0, 1))
     rows, columns = (thin / max(thick, 1) for thin, thick in ends)
     return rows, columns, np.count_nonzero(hull) / hull.size
