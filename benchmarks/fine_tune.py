@@ -18,8 +18,8 @@ import polars as pl
 import cineloop
 from benchmarks.camus import camus
 
-FIRST = {"train": range(1, 121), "val": range(121, 151)}
-SECOND = {"train": range(151, 191), "val": range(191, 201), "test": range(201, 401)}
+FIRST = {"train": range(201, 321), "val": range(321, 351)}
+SECOND = {"train": range(151, 191), "val": range(191, 201), "test": range(1, 151)}
 
 
 # Each has a turn in degrees, a zoom, a blur in pixels, a gamma, and the shape of its speckle's gamma distribution.
