@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from cineloop.dataset.reader import Dataset
 from cineloop.dataset.storage import Store, absolute
 from cineloop.errors import InputError
-from cineloop.home import home
+from cineloop.home import home, moved_with_home
 
 
 def checkpoints_root() -> str:
@@ -36,7 +36,8 @@ class Description(BaseModel, frozen=True):
         store = run_store(run_id)
         with store.errors():
             if re.fullmatch("[0-9a-f]{32}", run_id) and store.fs.exists(store.path(cls.file)):
-                return cls.model_validate_json(store.fs.cat_file(store.path(cls.file)))
+                found = cls.model_validate_json(store.read(cls.file))
+                return found.model_copy(update={"dataset": moved_with_home(found.dataset)})
         raise InputError(
             f"There is no {cls.noun} at {store.location}. Check the id, and CINELOOP_STORAGE or CINELOOP_HOME."
         )
@@ -47,6 +48,10 @@ class Description(BaseModel, frozen=True):
 
     def open_dataset(self) -> Dataset:
         dataset = Dataset.open(self.dataset, self.dataset_version)
+        if self.fingerprint in dataset.manifest.former_fingerprints:
+            raise InputError(
+                f"A patient of {self.dataset} has been forgotten since this {self.noun} began. Begin anew."
+            )
         if dataset.fingerprint != self.fingerprint:
             raise InputError(f"{self.dataset} is not the data that this run began with. Put that back, or begin anew.")
         return dataset

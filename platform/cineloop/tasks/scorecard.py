@@ -54,7 +54,8 @@ class Scorecard:
     def table(self, name: str) -> pl.DataFrame:
         """One row a file, study or frame, with its label and its answer."""
         ours = self.evaluation
-        shown = {column: column for column in self.by} | dict(ours.headers)
+        taken = {"model", *ours.headers.values()}  # a sheet may well have a column for the scanner's model
+        shown = dict(ours.headers) | {c: f"by_{c}" if c in taken else c for c in self.by if c not in ours.headers}
         columns = (ours.rows[column].alias(header) for column, header in shown.items())
         return pl.DataFrame(columns).insert_column(0, pl.lit(name).alias("model"))
 
