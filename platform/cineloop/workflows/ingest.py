@@ -73,7 +73,7 @@ class Ingested(Result, frozen=True):
         more = f"{len(self.problems) - PROBLEMS_SHOWN:,} more remarks. " * (len(self.problems) > PROBLEMS_SHOWN)
         version = self.version if self.changed else f"{self.version} as before"
         reserve = f" (val and test hold {self.reserve:,} in reserve, unlabelled)" * bool(self.reserve)
-        columns = "; ".join(f"{header} as {meaning}" for header, meaning in self.read_columns.items())
+        columns = "; ".join(it if it == header else f"{header} as {it}" for header, it in self.read_columns.items())
         lines = [
             f"{self.dataset}, version {version}, from the {self.layout} layout",
             f"Files: {self.files:,}, of which {self.kept:,} kept; {self.decoded:,} decoded in this run",
