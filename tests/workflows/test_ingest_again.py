@@ -185,7 +185,10 @@ def test_an_object_that_cannot_be_fetched_costs_only_itself(source, dataset, mon
     assert ingest(source, dataset).masks == 4
 
 
-def test_better_preprocessing_replaces_pictures_and_keeps_ids_labels_and_splits(source, dataset, tmp_path, monkeypatch):
+@pytest.mark.parametrize("touched", [False, True])
+def test_better_preprocessing_replaces_pictures_and_keeps_ids_labels_and_splits(
+    source, dataset, tmp_path, monkeypatch, touched
+):
     for number in range(4):
         write_dicom(source / str(number), number, PatientID=f"P{number}")
     sheet = write_sheet(tmp_path / "once.csv", [{"file": number, "view": "A4C"} for number in range(4)])
@@ -200,11 +203,13 @@ def test_better_preprocessing_replaces_pictures_and_keeps_ids_labels_and_splits(
         return replace(scan, first_frame=still(int(name)), former_frames=(scan.first_frame,) * (name == "0"))
 
     (source / "3").unlink()
+    for name in "12" * touched:
+        os.utime(source / name, (1, 1))
     (source / "0").rename((source / "moved").mkdir() or source / "moved" / "0")
     monkeypatch.setattr(decode, "open_scan", better)
     newer = Preprocessing().version + 1
     with monkeypatch.context() as patch:
-        for module in ("decode", "plan", "basis", "ingestion"):
+        for module in ("decode", "plan", "basis", "identity", "ingestion"):
             patch.setattr(f"cineloop.dataset.{module}.Preprocessing", partial(Preprocessing, version=newer))
         summary = ingest(source, dataset).summary()
         assert not ingest(old_export, dataset).changed

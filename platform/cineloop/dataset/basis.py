@@ -14,7 +14,7 @@ from cineloop.dataset.reader import Dataset, versions
 from cineloop.dataset.storage import Store
 from cineloop.errors import InputError, UnreadableFile
 from cineloop.labels import READY_MADE, Label
-from cineloop.schemas.tables import Folds, Images
+from cineloop.schemas.tables import Folds, Images, label_type
 from cineloop.sources.problems import counted, some
 from cineloop.sources.stills import Preprocessing
 
@@ -40,7 +40,8 @@ class Basis:
         self._checked: set[str] = set()
         self._lost_receipts: set[str] = set()
         self._notes: list[str] = []
-        tables = [Images.create_empty(), *self._table("excluded"), *self._table("images")]
+        labels = {label.name: label_type(label) for label in dataset.manifest.labels} if dataset else {}
+        tables = [Images.create_empty(), pl.DataFrame(schema=labels), *self._table("excluded"), *self._table("images")]
         self.records = pl.concat(tables, how="diagonal", rechunk=False)
         if self._notes:  # tables of two versions may both have an image
             self.records = self.records.unique("image", keep="first", maintain_order=True)

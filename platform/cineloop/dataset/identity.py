@@ -7,6 +7,11 @@ import polars as pl
 from cineloop.dataset.decode import namesake
 from cineloop.dataset.plan import is_in
 from cineloop.dataset.pseudonyms import Pseudonyms
+from cineloop.sources.stills import Preprocessing
+
+
+def outdated(records: pl.DataFrame) -> pl.DataFrame:
+    return records.filter(pl.col("preprocessing") < Preprocessing().version)
 
 
 def known_as(ids: pl.Expr, records: pl.DataFrame) -> pl.Expr:
@@ -26,11 +31,14 @@ def with_stored_ids(
     jobs = jobs.with_columns(latest_id="image")
     if records.is_empty():
         return jobs
-    former = (pl.col("former_ids").list.get(n, null_on_oob=True) for n in range(_longest(jobs["former_ids"])))
-    by_id = pl.coalesce(
-        "export_of", *(known_as(ids, records) for ids in (pl.col("image"), *former, pl.col("outdated_id")))
-    )
+    most = jobs.select(pl.col("former_ids").list.len().max()).item() or 0
+    former = (pl.col("former_ids").list.get(n, null_on_oob=True) for n in range(most))
+    by_id = pl.coalesce("export_of", *(known_as(ids, records) for ids in (pl.col("image"), *former)))
     jobs = jobs.with_columns(_known=pl.when(pl.coalesce("image", "export_of").is_not_null()).then(by_id))
+    # Earlier preprocessing may have made garbage of a file, which no hash links to the picture in it.
+    unclaimed = outdated(records).filter(~is_in(jobs["_known"], "image"))
+    by_place = pl.when(pl.col("image").is_not_null()).then(known_as(pl.col("outdated_id"), unclaimed))
+    jobs = jobs.with_columns(pl.col("_known").fill_null(by_place))
     # Of a DICOM file that was sent twice, one copy may be known and the other new.
     of_a_copy = pl.when(pl.col("image").is_not_null()).then(pl.max("_known").over("image"))
     jobs = jobs.with_columns(pl.col("_known").fill_null(of_a_copy))
@@ -38,19 +46,10 @@ def with_stored_ids(
 
     new = pl.col("_known").is_null() & pl.col("file_hash").is_not_null()
     gone = records.filter(~is_in(jobs["_known"], "image"))
-    if not jobs.filter(new).select(_may_be(gone).any()).item():
+    if gone.is_empty() or jobs.filter(new).is_empty():
         return jobs.drop("_known")
     moves = _moves(jobs.with_columns(given_patient=patients(jobs)).filter(new), gone)
     return jobs.update(moves, on="file").drop("_known")
-
-
-def _longest(lists: pl.Series) -> int:
-    return pl.select(pl.lit(lists).list.len().max()).item() or 0
-
-
-def _may_be(gone: pl.DataFrame) -> pl.Expr:
-    old = gone.filter(pl.col("file_hash").is_null())["pixel_hash"]
-    return is_in(gone["file_hash"], "file_hash") | pl.lit(len(old) > 0)
 
 
 def _moves(new: pl.DataFrame, gone: pl.DataFrame) -> pl.DataFrame:

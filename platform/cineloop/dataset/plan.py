@@ -8,6 +8,7 @@ import polars as pl
 from cineloop.dataset.decode import Decoder
 from cineloop.dataset.storage import S3
 from cineloop.sources.listing import UNUSED_MASK, Source
+from cineloop.sources.skipped import Reason
 from cineloop.sources.stills import Preprocessing
 
 # Work is weighed in bytes. A chunk is a few seconds of it, which is the most that a kill can lose.
@@ -40,12 +41,14 @@ def with_receipts(jobs: pl.DataFrame, receipts: pl.DataFrame, broken: Collection
     """The jobs with the columns of the best receipt for each, as far as its parts are not `broken`.
 
     `received` says that there is one, `mask_tried` that it is for this mask, and `outdated_id` is what earlier
-    preprocessing made of the very same file.
+    preprocessing made of the same file.
     """
     # A mask that the sheet has ceased to name must not turn into an image.
     was_mask = pl.col("stamp").is_in(receipts.drop_nulls("mask_part")["mask_stamp"].implode()) & ~pl.col("named")
     is_current = pl.col("preprocessing").eq_missing(Preprocessing().version)
-    outdated = receipts.filter(~is_current).select("stamp", outdated_id="image").drop_nulls().unique("stamp")
+    outdated = (
+        receipts.filter(~is_current).select("image", "stamp", "origin", "patient_tag", "study_tag").drop_nulls("image")
+    )
     receipts = receipts.filter(is_current).drop("origin").rename({"mask_stamp": "stored_mask"})
     receipts = receipts.with_columns(
         pl.when(~is_in(broken, "still_part", "clip_part")).then("still_part"),
@@ -61,14 +64,26 @@ def with_receipts(jobs: pl.DataFrame, receipts: pl.DataFrame, broken: Collection
             .unique("stamp", keep="last")
             .drop("mask_stamp")
         )
-    for table in (receipts, outdated):
-        jobs = jobs.join(table, on="stamp", how="left", maintain_order="left")
+    jobs = jobs.join(receipts, on="stamp", how="left", maintain_order="left")
     return jobs.with_columns(
         *(pl.when(its_mask).then(column) for column in receipts.columns if column.startswith("mask_")),
         pl.col("received").fill_null(False) | was_mask,
         reason=pl.when(was_mask).then(pl.lit(UNUSED_MASK)).otherwise("reason"),
         mask_tried=its_mask,
+        outdated_id=_outdated_ids(jobs, outdated),
     ).drop("stored_mask")
+
+
+def _outdated_ids(jobs: pl.DataFrame, outdated: pl.DataFrame) -> pl.Expr:
+    """A file that was copied back has a new stamp. Its path then tells, if its tags agree or it is not one scan."""
+    outdated = outdated.with_columns(pl.col("patient_tag").fill_null(""))
+    refused = jobs.select(
+        pl.when(is_in([Reason.SEVERAL_PANES.value, Reason.NO_SCAN.value], "reason")).then("origin"),
+        pl.col("patient_tag").fill_null(""),
+    )
+    ways = ((jobs, ["stamp"]), (jobs, ["origin", "patient_tag", "study_tag"]), (refused, ["origin", "patient_tag"]))
+    found = (files.select(on).join(outdated.unique(on), on=on, how="left", maintain_order="left") for files, on in ways)
+    return pl.coalesce(table["image"] for table in found)
 
 
 def is_in(values: Collection[str] | pl.Series, *columns: str) -> pl.Expr:
