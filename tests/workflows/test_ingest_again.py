@@ -199,7 +199,9 @@ def test_better_preprocessing_replaces_pictures_and_keeps_ids_labels_and_splits(
         """File 0 is known by its former frame, file 1 only by its place, and file 2 is set aside."""
         scan, name = open_scan(path), Path(path).name
         if name == "2":
-            raise Skipped(Reason.SEVERAL_PANES, "Two scans.")
+            skipped = Skipped(Reason.SEVERAL_PANES, "Two scans.")
+            skipped.patient_id = scan.patient_id
+            raise skipped
         return replace(scan, first_frame=still(int(name)), former_frames=(scan.first_frame,) * (name == "0"))
 
     (source / "3").unlink()

@@ -80,7 +80,10 @@ class Ingested(Result, frozen=True):
             *([f"Skipped: {cohort.counts_in_words(self.skipped)}"] if self.skipped else []),
             f"Dataset: {cohort.totals_in_words(**dict(self))}",
             f"Patients: {cohort.counts_in_words(self.splits)}{reserve}",
-            *(f"{name.capitalize()}: {cohort.counts_in_words(counts)}" for name, counts in self.labels.items()),
+            *(
+                f"Label {name}: {', '.join(f'{it} ({n:,})' for it, n in counts.items())}"
+                for name, counts in self.labels.items()
+            ),
             *([f"Columns read: {columns}"] if columns else []),
             *(f"  {name} is {kind}" for name, kind in self.label_kinds.items()),
             *([f"Columns not read: {some(self.unread_columns)}"] if self.unread_columns else []),
