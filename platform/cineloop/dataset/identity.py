@@ -5,13 +5,15 @@ from collections.abc import Callable, Sequence
 import polars as pl
 
 from cineloop.dataset.decode import namesake
+from cineloop.dataset.exclusions import IS_EXCLUDED
 from cineloop.dataset.plan import is_in
 from cineloop.dataset.pseudonyms import Pseudonyms
+from cineloop.sources.skipped import Reason
 from cineloop.sources.stills import Preprocessing
 
 
-def outdated(records: pl.DataFrame) -> pl.DataFrame:
-    return records.filter(pl.col("preprocessing") < Preprocessing().version)
+def is_outdated() -> pl.Expr:
+    return pl.col("preprocessing") < Preprocessing().version
 
 
 def known_as(ids: pl.Expr, records: pl.DataFrame) -> pl.Expr:
@@ -36,7 +38,7 @@ def with_stored_ids(
     by_id = pl.coalesce("export_of", *(known_as(ids, records) for ids in (pl.col("image"), *former)))
     jobs = jobs.with_columns(_known=pl.when(pl.coalesce("image", "export_of").is_not_null()).then(by_id))
     # Earlier preprocessing may have made garbage of a file, which no hash links to the picture in it.
-    unclaimed = outdated(records).filter(~is_in(jobs["_known"], "image"))
+    unclaimed = records.filter(is_outdated(), ~is_in(jobs["_known"], "image"))
     by_place = pl.when(pl.col("image").is_not_null()).then(known_as(pl.col("outdated_id"), unclaimed))
     jobs = jobs.with_columns(pl.col("_known").fill_null(by_place))
     # Of a DICOM file that was sent twice, one copy may be known and the other new.
@@ -50,6 +52,23 @@ def with_stored_ids(
         return jobs.drop("_known")
     moves = _moves(jobs.with_columns(given_patient=patients(jobs)).filter(new), gone)
     return jobs.update(moves, on="file").drop("_known")
+
+
+def now_set_aside(jobs: pl.DataFrame, records: pl.DataFrame, set_aside: pl.DataFrame) -> pl.Series:
+    """The images that earlier preprocessing made of files which are now set aside, other than as unreadable."""
+    causes = set_aside.filter(pl.col("reason") != Reason.UNREADABLE.value)
+    files = jobs.filter(pl.col("image").is_null(), pl.col("reason").is_not_null() | is_in(causes["stamp"], "stamp"))
+    unclaimed = records.filter(is_outdated(), ~is_in(jobs["image"], "image"))
+    return files.select(known_as(pl.col("outdated_id"), unclaimed)).to_series().drop_nulls().unique()
+
+
+def with_first_copies(jobs: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFrame:
+    """`first_copy` marks one file an image. Excluding a copy leaves the image, unless that is excluded already."""
+    stays_away = is_in(earlier.filter(IS_EXCLUDED)["image"], "image") & pl.col("excluded").any().over("image")
+    jobs = jobs.with_columns(pl.col("excluded") | stays_away)
+    copies = jobs.select("file", "image", "excluded", unmasked=pl.col("mask").is_null()).drop_nulls("image")
+    first = copies.sort("excluded", "unmasked", maintain_order=True).unique("image", keep="first")
+    return jobs.with_columns(first_copy=is_in(first["file"], "file"))
 
 
 def _moves(new: pl.DataFrame, gone: pl.DataFrame) -> pl.DataFrame:

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from cineloop.dataset.decode import SET_ASIDE
 from cineloop.dataset.parts import stream_rows
 from cineloop.dataset.storage import Store
 from cineloop.errors import InputError
 from cineloop.labels import Structure
+from cineloop.schemas.tables import Stored
+from cineloop.sources.skipped import Reason
 
 LV, LA, RA, RV = CHAMBERS = (Structure.LV, Structure.LA, Structure.RA, Structure.RV)
+MASK_COLUMNS = [column for column in Stored.column_names() if column.startswith("mask_")]
 UNNAMED = "class"
 MOST_UNNAMED = 16
 VIDEOS_CHECKED, FRAMES_CHECKED = 12, 24
@@ -35,16 +39,21 @@ def name_masks(given: Sequence[str], earlier: Sequence[str], others_have_masks: 
     return max(given, earlier, key=len) if others_have_masks else given or earlier
 
 
-def too_high(tops: pl.Series, names: Sequence[str]) -> tuple[pl.Series, str]:
-    """Which of a source's masks have a value that names no class, and what to do. If most have, the names are wrong."""
+def without_unnamed_values(jobs: pl.DataFrame, names: Sequence[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The jobs without the masks that have a value which names no class, and those as a table of SET_ASIDE."""
+    tops = jobs["mask_top"]
     wrong = (tops > (len(names) or MOST_UNNAMED)).fill_null(False)
     fault = (
         f"has the value {{}}, and {len(names)} class(es) are named. Masks must hold 0 for background and 1, 2, ... for "
         "the classes that --mask-classes names."
     )
-    if wrong.sum() > max(1, tops.count() / 2):
+    if wrong.sum() > max(1, tops.count() / 2):  # then the names are wrong
         raise InputError(f"A mask {fault.format(tops.max())}")
-    return wrong, f"It {fault}"
+    rows = [
+        (stamp, Reason.BAD_MASK.value, f"It {fault.format(top)}", None)
+        for stamp, top in jobs.select("mask_stamp", "mask_top").filter(wrong).iter_rows()
+    ]
+    return jobs.with_columns(pl.when(~wrong).then(pl.col(MASK_COLUMNS))), pl.DataFrame(rows, SET_ASIDE, orient="row")
 
 
 def stored_names(top: int | None, names: Sequence[str]) -> tuple[str, ...]:

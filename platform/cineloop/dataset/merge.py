@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+from cineloop.dataset.mask_classes import MASK_COLUMNS
 from cineloop.dataset.plan import is_in
 from cineloop.dataset.pseudonyms import Pseudonyms
 from cineloop.errors import InputError
@@ -13,7 +14,6 @@ from cineloop.sources.cells import KEPT
 from cineloop.sources.labelling import renamed_together
 from cineloop.sources.problems import counted, some
 
-MASK_COLUMNS = [column for column in Stored.column_names() if column.startswith("mask_")]
 # What holds of a file whatever its picture.
 FACTS = ["latest_id", "given_patient", "given_study", "sheet", "origin", "file_hash", "patient_tag", "issuer_tag"]
 PICTURE = [column for column in Stored.column_names() if column not in (*FACTS, "other_hashes")]
@@ -78,28 +78,6 @@ def with_stored_classes(label: Label, records: pl.DataFrame) -> Label:
             "Give every class its place in --label-spec."
         )
     return label.model_copy(update={"classes": (*label.classes, *strays)})
-
-
-def spare_later_labels(
-    scans: pl.DataFrame, exported: pl.DataFrame, now: pl.DataFrame, labels: Sequence[Label]
-) -> tuple[pl.DataFrame, list[str]]:
-    """A cell that is as it was exported says nothing. Someone else may have changed that label meanwhile."""
-    then, now = (
-        scans.select("image").join(table, on="image", how="left", maintain_order="left") for table in (exported, now)
-    )
-    spared, names = pl.Series([False] * len(scans)), ["split", *(label.name for label in labels)]
-    for column in scans.columns:
-        if (column in names or column.startswith(KEPT)) and column in now.columns:
-            cell, later = scans[column], now[column].cast(scans[column].dtype)
-            untouched = cell.eq_missing(then[column].cast(cell.dtype)) if column in then.columns else cell.is_null()
-            is_spared = scans["_exported"] & scans["has_row"] & untouched & cell.ne_missing(later)
-            scans = scans.with_columns(later.zip_with(is_spared, cell))
-            spared |= is_spared
-    remark = (
-        f"The sheet left the labels of {counted(int(spared.sum()), 'image')} alone, since those changed after this "
-        "export and their cells did not. To change one back, export again."
-    )
-    return scans, [remark] if spared.any() else []
 
 
 def _with_files(earlier: pl.DataFrame, scans: pl.DataFrame, masks_are_named: bool) -> tuple[pl.DataFrame, list[str]]:

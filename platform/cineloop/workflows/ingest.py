@@ -197,7 +197,7 @@ def ingest(
             column: {label: sum(counts.values()) for label, counts in table.items()}
             for column, table in classes.items()
         },
-        label_kinds={label.name: made.labels[label.name].describe() for label in ingestion.labels},
+        label_kinds={name: made.labels[name].describe() for name in ingestion.given_labels},
         read_columns=listed.sheet.read_as if listed.sheet else {},
         unread_columns=listed.sheet.unread if listed.sheet else [],
         problems=problems,
