@@ -20,6 +20,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_home")]
 CASES = {
     "image": ("fixmatch", {"network": "tiny"}, "p_PLAX"),
     "study": ("diagnosis", {"network": "tiny", "pooling": "simple"}, "p_early"),
+    "finding": ("diagnosis", {"method": "pairs", "network": "tiny", "members": 2}, "p_early"),
     "chambers": ("segmentation", {"batch_size": 4}, "area_LV"),
 }
 SHORT = {"steps": 6, "validations": 3}
@@ -34,13 +35,13 @@ def dataset(tmp_path_factory):
 @pytest.fixture(scope="module", params=tasks())
 def case(request):
     recipe, settings, column = CASES[request.param]
-    assert settings_for(recipe).task == request.param
+    assert settings_for(recipe, changes=settings).task == request.param
     return recipe, SHORT | settings, column
 
 
 @pytest.fixture(scope="module")
 def trained(case, dataset):
-    return cineloop.train(case[0], data=dataset, method=Doubled, labeled_studies=6, **case[1])
+    return cineloop.train(case[0], data=dataset, own_method=Doubled, labeled_studies=6, **case[1])
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +65,7 @@ def test_it_resumes_to_the_same_weights(case, dataset, model, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Doubled, "stop_at", 5)
         with pytest.raises(KeyboardInterrupt) as stopped:
-            cineloop.train(case[0], data=dataset, method=Doubled, labeled_studies=6, **case[1])
+            cineloop.train(case[0], data=dataset, own_method=Doubled, labeled_studies=6, **case[1])
     resumed = cineloop.train(resume=stopped.value.__notes__[-1].split()[-1])
     torch.testing.assert_close(cineloop.load_model(resumed.model).state_dict(), model.state_dict(), rtol=0, atol=0)
 

@@ -56,12 +56,16 @@ class Heart:
         """(height, width) uint8 frames, apex up."""
         saline = Saline(rng, script, self.sector)
         for frame, beat in enumerate(script.beat):
-            canvas = Canvas(self.sector, self._pose(script, frame), background=0.2)
-            self._draw_tissue(canvas, beat % 1, rng)
-            echo = (canvas.pixels * self.shadows + self.haze) * np.float32(script.gain[frame])
-            speckle = 0.3 + 0.7 * self.sector.speckle(rng, self.grain)
-            pixels = self.sector.render(echo, speckle, blur=self.sector.depth / 280)
+            pixels, speckle = self.frame(rng, beat % 1, self._pose(script, frame), script.gain[frame])
             yield saline.draw(pixels, frame, self.cavities(script, frame), speckle)
+
+    def frame(self, rng: np.random.Generator, phase: float, pose: Pose, gain: float) -> tuple[np.ndarray, np.ndarray]:
+        """Its pixels without contrast, and its speckle."""
+        canvas = Canvas(self.sector, pose, background=0.2)
+        self._draw_tissue(canvas, phase, rng)
+        echo = (canvas.pixels * self.shadows + self.haze) * np.float32(gain)
+        speckle = 0.3 + 0.7 * self.sector.speckle(rng, self.grain)
+        return self.sector.render(echo, speckle, blur=self.sector.depth / 280), speckle
 
     def cavities(self, script: Script, frame: int) -> dict[Structure, Cavity]:
         """In pixels."""

@@ -19,9 +19,10 @@ def tasks() -> "dict[str, Task[Any, Any]]":
     """Imported late, since a task may load another's model."""
     from cineloop.tasks.chambers.task import CHAMBERS
     from cineloop.tasks.image.task import IMAGE
+    from cineloop.tasks.study.finding.task import FINDING
     from cineloop.tasks.study.task import STUDY
 
-    every: list[Task[Any, Any]] = [IMAGE, STUDY, CHAMBERS]
+    every: list[Task[Any, Any]] = [IMAGE, STUDY, FINDING, CHAMBERS]
     return {task.model.task: task for task in every}
 
 

@@ -9,13 +9,14 @@ from torch import Tensor, nn
 
 from cineloop.errors import InputError
 from cineloop.labels import Split
+from cineloop.networks.classifier import Classifier
 from cineloop.networks.ensemble import members_of
 from cineloop.networks.own import OwnShape
 from cineloop.networks.pretrained import read_pretrained
 from cineloop.networks.shapes import SHAPES, PretrainedShape
 from cineloop.own_code import named
 from cineloop.sources.stills import STILL_SIZE
-from cineloop.tasks.catalog import task_of
+from cineloop.tasks.catalog import recipes, task_of
 from cineloop.tasks.classifier_settings import ClassifierSettings
 from cineloop.tasks.loading import load_model, pinned
 from cineloop.tasks.model import DESCRIPTION, Model, Seen, last_layer
@@ -66,7 +67,7 @@ def load_start(settings: Settings, shapes: Mapping[str, Any] = SHAPES, own_size:
         shape, encoder = read_pretrained(settings.start_from, STILL_SIZE)
         return Start(shape, encoder.state_dict(prefix="encoder."))
     model = load_model(settings.start_from).cpu()
-    if model.task != settings.task and not (learns_a_label and hasattr(model.spec, "label")):
+    if model.task != settings.task and not (learns_a_label and isinstance(members_of(model.network)[0], Classifier)):
         raise InputError(f"{settings.start_from} is a {model.kind} model, whose network cannot learn {settings.kind}.")
     outputs = model.outputs_named if (model.task, model.kind) == (settings.task, settings.kind) else ()
     return Start(
@@ -89,7 +90,11 @@ def plan_start(settings: S, selection: Selection) -> S:
     start = load_start(settings)
     settings = settings.filled(start_share=_start_share(settings, selection, start))
     refuse_seen_validation(start.seen, planned(settings.start_from), selection)
-    rates = [(recipe.optimizer, recipe.learning_rate) for recipe in task_of(settings).recipes.values()]
+    rates = [
+        (each.optimizer or settings.optimizer, each.learning_rate)
+        for each in recipes().values()
+        if type(each) is type(settings)
+    ]
     is_default = (settings.optimizer, settings.learning_rate) in rates and settings.optimizer in ("adamw", "muon")
     if is_default and (start.outputs or not _is_ours(planned(settings.start_from))):
         attends = isinstance(start.shape, PretrainedShape) and "num_attention_heads" in start.shape.config

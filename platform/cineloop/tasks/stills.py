@@ -64,17 +64,17 @@ def load_pool(dataset: Dataset, stills: pl.DataFrame, worker: Worker, gigabytes:
     frames = with_frames(stills.select("image", "clip_length"))
     mine = frames[worker.shard(len(frames))] if len(frames) >= worker.count else frames
     images, positions = mine["image"], mine["position"].to_numpy()
-    if gigabytes:
-        room = gigabytes * 2**30
-    elif worker.device.type == "cuda":
-        on_device = torch.cuda.get_device_properties(worker.device).total_memory
-        room = POOL_SHARE_OF_MEMORY * min(on_device, psutil.virtual_memory().total)
-    else:
-        room = (
-            POOL_SHARE_OF_MEMORY * psutil.virtual_memory().total * torch.get_num_threads() / (psutil.cpu_count() or 1)
-        )
-    capacity = max(1, int(room // dataset.preprocessing.still_size**2))
+    capacity = max(1, int(pool_bytes(worker, gigabytes) // dataset.preprocessing.still_size**2))
     return Pool(lambda rows: dataset.pixels(images[rows], positions[rows]), len(mine), capacity, worker.device)
+
+
+def pool_bytes(worker: Worker, gigabytes: float | None) -> float:
+    if gigabytes:
+        return gigabytes * 2**30
+    memory = psutil.virtual_memory().total
+    if worker.device.type == "cuda":
+        return POOL_SHARE_OF_MEMORY * min(torch.cuda.get_device_properties(worker.device).total_memory, memory)
+    return POOL_SHARE_OF_MEMORY * memory * torch.get_num_threads() / (psutil.cpu_count() or 1)
 
 
 def with_pseudo_labels(

@@ -48,19 +48,19 @@ def build(
         stills.with_columns(relevance=relevance), selection.label("view"), settings, spec, worker
     )
     multitask = MultiTask(
-        start.given_to(StudyNetwork(spec.network, len(spec.head_views))),
+        start.given_to(StudyNetwork(spec.network, len(spec.head_views)), spec.outputs),
         worker,
         train=Labelled(pixels, labels),
         validation=_validation(settings, selection, spec, viewer, worker),
         scheme=scheme,
         batch_size=planned(settings.batch_size),
-        augment=AUGMENTATIONS[settings.augmentation],
+        augment=AUGMENTATIONS[planned(settings.augmentation)],
         gamma=settings.gamma,
     )
     if settings.method == "multitask":
         return multitask
     if settings.method == "fixmatch":
-        pool = selection.stills(Split.TRAIN)["image"]
+        pool = selection.stills(Split.TRAIN)
         return with_pseudo_labels(multitask, settings, selection.dataset, pool, DIAGNOSIS.classes)
     count, bag_size = planned(settings.studies_per_step), planned(settings.bag_size)
     check_batch(count, "--studies-per-step", worker)

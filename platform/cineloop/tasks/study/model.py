@@ -20,7 +20,6 @@ from cineloop.tasks.model import Model, Row
 from cineloop.tasks.study.baselines import Baselines
 from cineloop.tasks.study.network import StudyNetwork, heads
 from cineloop.tasks.study.pooling import Decision, Evidence, diagnose, image_weights, study_probabilities
-from cineloop.tasks.study.settings import kind_of
 
 AORTIC_VALVE_VIEWS = ("PLAX", "PSAX")
 NO_USABLE_VIEW = "no image of the study is clearly PLAX or PSAX"
@@ -38,6 +37,10 @@ class StudySpec(BaseModel, frozen=True):
     baselines: Baselines
     decision: Decision = Decision()
 
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return (*self.label.classes, *self.head_views)
+
 
 class StudyModel(Model[StudySpec]):
     task = "study"
@@ -46,15 +49,19 @@ class StudyModel(Model[StudySpec]):
     def __init__(self, spec: StudySpec) -> None:
         super().__init__(spec)
         self.view_network = Classifier(spec.view.network, len(spec.view.classes))
-        self.network = StudyNetwork(spec.network, len(spec.head_views))
+        self.network: StudyNetwork = StudyNetwork(spec.network, len(spec.head_views))
 
     @property
     def kind(self) -> str:
-        return kind_of(self.spec.label.name)
+        return "stenosis"
 
     @property
     def classes(self) -> tuple[str, ...]:
         return self.spec.label.classes
+
+    @property
+    def outputs_named(self) -> tuple[str, ...]:
+        return self.spec.outputs
 
     def card(self) -> tuple[str, list[str]]:
         limit = (

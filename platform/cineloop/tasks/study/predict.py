@@ -20,7 +20,7 @@ def infer(model: StudyModel, scans: Sequence[Scan]) -> list[Row]:
 
 
 def conclude(model: StudyModel, inputs: Inputs, out: Path) -> Predictions:
-    files = _with_studies(inputs.files)
+    files = with_studies(inputs.files)
     graded = model.grade([inputs.outputs[file] for file in files["file"]], files["patient", "study"].rows())
     chances = [f"p_{name}" for name in model.classes]
     types = {"diagnosis": pl.String} | dict.fromkeys(chances, pl.Float64)
@@ -31,13 +31,7 @@ def conclude(model: StudyModel, inputs: Inputs, out: Path) -> Predictions:
         pl.when(has_grade).then(pl.lit("")).otherwise(pl.lit(NO_USABLE_VIEW)).alias("reason"),
         pl.exclude("file"),
     )
-    by_study = rows.group_by("patient", "study", maintain_order=True)
-    studies = by_study.agg(
-        pl.col("status", "reason", "diagnosis", *chances).first(),
-        images=pl.len(),
-        images_used=(pl.col("weight") > 0).sum(),
-        deciding_file=pl.col("file").filter(pl.col("weight") > 0, pl.col("weight") == pl.max("weight")).first(),
-    )
+    studies = study_rows(rows, ["diagnosis", *chances])
     shown = studies.sort(chances[0], nulls_last=False, maintain_order=True).head(MOST_CARDS)
     members = rows.join(
         shown.select("patient", "study"), ["patient", "study"], nulls_equal=True, maintain_order="right"
@@ -50,7 +44,23 @@ def conclude(model: StudyModel, inputs: Inputs, out: Path) -> Predictions:
     return Predictions(rows, "study/templates/stenosis.html", values, {"studies.csv": studies}, f"Studies: {summary}.")
 
 
-def _with_studies(files: pl.DataFrame) -> pl.DataFrame:
+def study_rows(rows: pl.DataFrame, answers: Sequence[str], weight: str = "weight") -> pl.DataFrame:
+    """studies.csv, from the rows of predictions.csv."""
+    counts = pl.col(weight) > 0
+    return rows.group_by("patient", "study", maintain_order=True).agg(
+        pl.col("status", "reason", *answers).first(),
+        images=pl.len(),
+        images_used=counts.sum(),
+        deciding_file=pl.col("file").filter(counts, pl.col(weight) == pl.max(weight)).first(),
+    )
+
+
+def study_title(study: pl.DataFrame) -> str:
+    names = ", ".join(f"{kind} {study[kind][0]}" for kind in ("patient", "study") if study[kind][0])
+    return f"{names[0].upper()}{names[1:]}: {len(study)} image(s)"
+
+
+def with_studies(files: pl.DataFrame) -> pl.DataFrame:
     """Files that neither tags, layout nor sheet give a patient or a study are one study a folder."""
     folders = pl.Series([str(PurePosixPath(file).parent) for file in files["file"]])
     unknown = pl.col("patient").is_null() & pl.col("study").is_null()
@@ -61,6 +71,4 @@ def _card(model: StudyModel, inputs: Inputs, study: pl.DataFrame, chances: Seque
     shown = study[deciding(study["weight"].to_numpy())]
     stills = np.stack([to_still(inputs.open(file).first_frame) for file in shown["file"]])
     captions = [f"{view}, weight {weight:.2f}: {file}" for view, weight, file in shown["view", "weight", "file"].rows()]
-    names = ", ".join(f"{kind} {study[kind][0]}" for kind in ("patient", "study") if study[kind][0])
-    title = f"{names[0].upper()}{names[1:]}: {len(study)} image(s)"
-    return study_card(model, title, study.select(chances).to_numpy()[0], stills, captions)
+    return study_card(model, study_title(study), study.select(chances).to_numpy()[0], stills, captions)

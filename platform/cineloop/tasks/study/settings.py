@@ -1,20 +1,19 @@
-"""Recipes for grading aortic stenosis from a whole study."""
+"""Recipes for a label of a whole study: aortic stenosis, or any other."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from cineloop.networks.shapes import ShapeName
-from cineloop.tasks.classifier_settings import ClassifierSettings, PseudoLabelSettings
+from cineloop.tasks.classifier_settings import AugmentationName, ClassifierSettings, PseudoLabelSettings
 from cineloop.tasks.settings import CHOSEN
 from cineloop.tasks.study.pooling import Pooling
 from cineloop.tasks.study.thresholds import Grid
+from cineloop.training.schedule import Optimizer
 
 
 class DiagnosisSettings(PseudoLabelSettings, ClassifierSettings, frozen=True):
-    """The settings of pseudo-labels count only under `--method fixmatch`."""
-
-    task: ClassVar[str] = "study"
+    """The settings of pseudo-labels count only under `--method fixmatch`, and those of thresholds not under `pairs`."""
 
     label: str = Field("diagnosis", description="The label of each study or patient to learn.")
     view_model: str | None = Field(
@@ -25,8 +24,15 @@ class DiagnosisSettings(PseudoLabelSettings, ClassifierSettings, frozen=True):
     )
     view_network: ShapeName | None = Field(None, description="Its network: by default --network, or its recipe's.")
     view_steps: int | None = Field(None, ge=1, description="Its updates: by default --steps, or its recipe's.")
-    method: Literal["attention", "multitask", "fixmatch"] = Field(
-        "attention", description="The multi-task loss with attention over each study, alone, or with FixMatch."
+    method: Literal["attention", "multitask", "fixmatch", "pairs"] | None = Field(
+        None,
+        description="For aortic stenosis, the multi-task loss with attention over each study (the default), alone, or "
+        "with FixMatch. For any other label, and without views, attention over pairs of frames.",
+    )
+    members: int | None = Field(None, ge=1, le=32, description=f"The networks in the ensemble of pairs. {CHOSEN}")
+    optimizer: Optimizer | None = Field(None, description="By default adamw, and muon for pairs.")  # type: ignore[assignment]
+    augmentation: AugmentationName | None = Field(  # type: ignore[assignment]
+        None, description="By default shift, and for pairs another probe position."
     )
     gamma: float = Field(1.0, ge=0, description="γ, the weight of the view loss.")
     diagnosis_images: Literal["relevant", "view-labeled", "all"] = Field(
@@ -49,12 +55,12 @@ class DiagnosisSettings(PseudoLabelSettings, ClassifierSettings, frozen=True):
     )
 
     @property
+    def task(self) -> str:  # type: ignore[override]
+        return "study" if self.label == "diagnosis" and self.method != "pairs" else "finding"
+
+    @property
     def kind(self) -> str:
-        return kind_of(self.label)
-
-
-def kind_of(label: str) -> str:
-    return "stenosis" if label == "diagnosis" else label
+        return "stenosis" if self.task == "study" else self.label
 
 
 # The length, weight decay and augmentation are those of the published supervised view model.
@@ -84,7 +90,6 @@ PUBLISHED_DIAGNOSIS = {
 }
 
 RECIPES: dict[str, DiagnosisSettings] = {
-    # Strong augmentation changes the valve's brightness and size, which are the signs of stenosis.
-    "diagnosis": DiagnosisSettings().changed({"augmentation": "shift"}),
+    "diagnosis": DiagnosisSettings(),
     "diagnosis-paper": DiagnosisSettings().changed(PUBLISHED_DIAGNOSIS),
 }

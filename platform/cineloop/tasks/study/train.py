@@ -9,7 +9,7 @@ from cineloop.analysis.calibration import fit_scaling
 from cineloop.analysis.class_scores import allowed_classes
 from cineloop.console import say
 from cineloop.errors import InputError
-from cineloop.labels import Split
+from cineloop.labels import DIAGNOSIS, Split
 from cineloop.sources.layouts.tmed2_schemes import SchemeFlags
 from cineloop.tasks.image import settings as view_recipes
 from cineloop.tasks.image import train as view_task
@@ -17,11 +17,12 @@ from cineloop.tasks.image.model import ImageModel
 from cineloop.tasks.loading import load_model, pinned
 from cineloop.tasks.seen import record_seen
 from cineloop.tasks.selection import Selection
-from cineloop.tasks.start import inherit, load_start, plan_start, refuse_seen_validation
+from cineloop.tasks.start import inherit, load_start, plan_start, refuse_seen_validation, with_own_method
 from cineloop.tasks.stills import stored_outputs
 from cineloop.tasks.study.baselines import Baselines
 from cineloop.tasks.study.budget import diagnosis_budget
 from cineloop.tasks.study.build import build, labelled_stills
+from cineloop.tasks.study.finding import train as finding
 from cineloop.tasks.study.model import StudyModel, StudySpec, valve_views
 from cineloop.tasks.study.pooling import Decision, Evidence, Pooling
 from cineloop.tasks.study.settings import DiagnosisSettings
@@ -31,6 +32,12 @@ from cineloop.tasks.trainer import Trainer
 
 
 def plan(settings: DiagnosisSettings, selection: Selection, gpu: bool) -> DiagnosisSettings:
+    if not _grades_stenosis(settings, selection):
+        return finding.plan(settings, selection, gpu)
+    # Strong augmentation changes the valve's brightness and size, which are the signs of stenosis.
+    settings = settings.filled(method="attention", optimizer="adamw", augmentation="shift")
+    if settings.members:
+        raise InputError("--members needs --method pairs.")
     if settings.pooling == "attention" and settings.method != "attention":
         raise InputError("--pooling attention needs --method attention, which trains it.")
     # From the whole dataset, so that runs with different --labeled-studies differ in nothing else.
@@ -70,7 +77,7 @@ def train(settings: DiagnosisSettings, selection: Selection, trainer: Trainer) -
     )
     work = partial(build, settings, selection, spec, start, view_model.network.cpu())
     model = StudyModel(spec)
-    model.network.load_state_dict(trainer.fit(work, settings.schedule()))
+    model.network.load_state_dict(trainer.fit(with_own_method(work, settings), settings.schedule()))
     model.view_network.load_state_dict(view_model.network.state_dict())
 
     pool = selection.stills(Split.TRAIN) if settings.method == "fixmatch" else stills
@@ -105,6 +112,12 @@ def decide(settings: DiagnosisSettings, evidence: Evidence, truth: np.ndarray, c
         decision = search_grid(evidence, truth, calibrated_views.model_copy(update={"pooling": pooling}), grid)
         decisions.append(decision if settings.calibration == "none" else calibrate_studies(evidence, truth, decision))
     return best_decision(evidence, truth, decisions)
+
+
+def _grades_stenosis(settings: DiagnosisSettings, selection: Selection) -> bool:
+    """A lab's own `diagnosis` is like any other label, and so is stenosis where nothing tells the views."""
+    knows_views = settings.view_model or selection.stills(Split.TRAIN)["view"].count()
+    return selection.label("diagnosis").classes == DIAGNOSIS.classes and bool(settings.method or knows_views)
 
 
 def _plan_views(settings: DiagnosisSettings, selection: Selection, gpu: bool) -> DiagnosisSettings:
