@@ -29,13 +29,21 @@ def map_blocks(transform: Transform, blocks: Sequence[pa.Table]) -> Iterator[pa.
         yield from _results(ray.data.from_arrow(list(blocks)).map_batches(transform, batch_format="pyarrow", **each))
 
 
-def map_in_actors(actor: Callable[..., Transform], model: Any, rows: pa.Table) -> Iterator[pa.Table]:
-    """A row at a time, in any order. Each of the pool is made once, as `actor(model)`, on a GPU if there is one."""
+class ModelActor:
+    def __init__(self, model: Transform) -> None:
+        self._model = model
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        return self._model(batch)
+
+
+def map_in_actors(model: Transform, rows: pa.Table) -> Iterator[pa.Table]:
+    """A row at a time, in any order. Each actor of the pool loads the model once, and has a GPU if there are any."""
     with _cluster() as (cores, gpus):
         actors = min(len(rows), cores, gpus * ACTORS_A_GPU or cores)
         say(f"Ray Data works in {actors} Ray worker(s), on {'GPUs' if gpus else 'CPU cores'}.")
         dataset = ray.data.from_items(rows.to_pylist(), override_num_blocks=len(rows)).map_batches(
-            actor,
+            ModelActor,
             fn_constructor_args=(model,),
             # It starts with those actors that other jobs leave room for.
             compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=actors, max_size=actors),
@@ -43,7 +51,6 @@ def map_in_actors(actor: Callable[..., Transform], model: Any, rows: pa.Table) -
             batch_format="pyarrow",
             num_cpus=1,
             num_gpus=1 / ACTORS_A_GPU if gpus else 0,
-            max_restarts=RETRIES,
             max_task_retries=RETRIES,
         )
         yield from _results(dataset)
@@ -70,6 +77,7 @@ def _results(dataset: ray.data.Dataset) -> Iterator[pa.Table]:
         yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow")
     except ray.exceptions.RayError as error:
         if isinstance(cause := getattr(error, "cause", None), CineloopError):
+            cause.__notes__ = []  # Ray's advice on its own settings
             raise cause from None
         raise CineloopError(f"A Ray worker failed: {error}\nRun this again.") from None
     log.debug("%s", dataset.stats())

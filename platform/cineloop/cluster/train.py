@@ -55,7 +55,7 @@ def train_on_ray(
         lambda: _on_each_worker(train, checkpoints, placement.cpus),
         torch_config=OneInterfaceConfig(),
         scaling_config=ScalingConfig(
-            num_workers=(1, placement.workers) if placement.workers > 1 else 1,
+            num_workers=(1, placement.workers) if placement.workers > 1 else 1,  # type: ignore[arg-type]
             use_gpu=placement.gpus > 0,
             resources_per_worker={"CPU": placement.cpus} | ({"GPU": placement.gpus} if placement.gpus else {}),
         ),
@@ -65,7 +65,7 @@ def train_on_ray(
             storage_filesystem=PyFileSystem(_NodesOwnKeys(checkpoints.location)),
             checkpoint_config=CheckpointConfig(num_to_keep=KEPT),
             failure_config=FailureConfig(max_failures=RESTARTS),
-            callbacks=[_Events(events)],
+            callbacks=[_Events(events)],  # type: ignore[list-item]  # mypy sees Ray Train's first version
         ),
     )
     run, groups = _in_background(trainer.fit), list[str]()

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -133,23 +134,18 @@ class Predictor:
         ]
 
 
-class PredictorActor:
-    """One of Ray Data's pool, which holds the model. From lists of `files` to a row for each file."""
-
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor = predictor
-
-    def __call__(self, batch: pa.Table) -> pa.Table:
-        outcomes = self._predictor([file for files in batch["files"].to_pylist() for file in files])
-        read = [each if isinstance(each, Inferred) else None for each in outcomes.values()]
-        return pa.table(
-            {
-                "file": list(outcomes),
-                "reason": [each if isinstance(each, str) else "" for each in outcomes.values()],
-                "output": [each and each.output for each in read],
-                "tags": [each and each.tags._asdict() for each in read],
-            }
-        )
+def _predict_batch(predictor: Predictor, batch: pa.Table) -> pa.Table:
+    """For Ray Data: from lists of `files` to a row for each file."""
+    outcomes = predictor([file for files in batch["files"].to_pylist() for file in files])
+    read = [each if isinstance(each, Inferred) else None for each in outcomes.values()]
+    return pa.table(
+        {
+            "file": list(outcomes),
+            "reason": [each if isinstance(each, str) else "" for each in outcomes.values()],
+            "output": [each and each.output for each in read],
+            "tags": [each and each.tags._asdict() for each in read],
+        }
+    )
 
 
 def predict_chunks(predictor: Predictor, chunks: Sequence[list[str]], ray: bool) -> Iterator[Outcomes]:
@@ -160,5 +156,5 @@ def predict_chunks(predictor: Predictor, chunks: Sequence[list[str]], ray: bool)
     from cineloop.cluster.data import map_in_actors
 
     require(Needs(reads=[predictor.folder.root]))
-    for block in map_in_actors(PredictorActor, predictor, pa.table({"files": chunks})):
+    for block in map_in_actors(partial(_predict_batch, predictor), pa.table({"files": chunks})):
         yield {row["file"]: row["reason"] or Inferred(row["output"], Tags(**row["tags"])) for row in block.to_pylist()}
