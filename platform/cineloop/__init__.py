@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from cineloop.workflows.doctor import doctor as doctor
     from cineloop.workflows.evaluate import evaluate as evaluate
     from cineloop.workflows.export import export as export
+    from cineloop.workflows.forget import forget as forget
     from cineloop.workflows.ingest import ingest as ingest
     from cineloop.workflows.inspect import inspect as inspect
     from cineloop.workflows.models import models as models
@@ -39,6 +40,7 @@ COMMANDS = {
     "ingest": "Turn a folder of echo files and labels into a dataset",
     "inspect": "Show a dataset's counts, pictures and leaks",
     "export": "Write a dataset's stills with a sheet for labelling",
+    "forget": "Erase patients from a dataset, its ledgers and its reports",
     "train": "Train, log and register a model",
     "evaluate": "Score a model, with intervals and a report",
     "predict": "Run a model on raw files",

@@ -99,12 +99,6 @@ def _parse(command: Callable[..., Any], flags: list[str]) -> tuple[tuple[Any, ..
     settings = []
     for each in declared:
         if each.kind is each.VAR_KEYWORD:  # annotated with what gives the pydantic model of these settings
-            if not get_args(hints[each.name]):
-                from cineloop.sources.layouts.tmed2_schemes import SchemeFlags
-
-                module = sys.modules[command.__module__]
-                settings = _setting_flags(SchemeFlags() if "scheme" in hints else module.default_settings(flags))
-                continue
             defaults, typed = get_args(hints[each.name])[1], _typed(flags, list(declared), hints)
             asked = {name: typed[name] for name in inspect.signature(defaults).parameters if name in typed}
             settings = _setting_flags(defaults(**asked))

@@ -11,7 +11,9 @@ from cineloop.dataset import identity, ledger, mask_classes, plan
 from cineloop.dataset.basis import Basis, in_use
 from cineloop.dataset.decode import FORGOTTEN, SET_ASIDE, Decoder
 from cineloop.dataset.draft import Draft, Drafter, notes
+from cineloop.dataset.erasure import erase
 from cineloop.dataset.exclusions import IS_EXCLUDED
+from cineloop.dataset.ledger_erasure import erase_from_ledgers
 from cineloop.dataset.merge import with_stored_classes
 from cineloop.dataset.plan import is_in
 from cineloop.dataset.reader import Dataset
@@ -51,7 +53,7 @@ class Ingestion:
 
     def run(self) -> Dataset:
         """Decoded files are kept even if the labels are refused, so a second try starts from there."""
-        files = plan.list_jobs(self.source, self.decoder)
+        files, forgotten = plan.list_jobs(self.source, self.decoder), self.basis.forgotten
         while True:
             drafter = Drafter(self.source, self.basis, self.decoder.pseudonyms, self.sheet_path, self.mask_classes)
             jobs = drafter.jobs(files, self.set_aside)
@@ -62,6 +64,9 @@ class Ingestion:
             if self._decode(self._needs(draft.jobs, draft.records)):
                 draft = drafter.draft(drafter.jobs(files, self.set_aside), self.set_aside)
             if dataset := self._commit(draft):
+                if set(dataset.manifest.forgotten) != forgotten:  # this has stored something of a forgotten patient
+                    erase(dataset.store, self.decoder.pseudonyms)
+                    erase_from_ledgers(dataset, self.decoder.pseudonyms)
                 return dataset
             self.basis = Basis(self.decoder.store, self.decoder.pseudonyms)  # another writer got there first
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
-from cineloop.dataset.decode import PREVIEWS_A_REASON
+from cineloop.dataset.decode import FORGOTTEN, PREVIEWS_A_REASON
 from cineloop.dataset.spreadsheet import csv_bytes
 from cineloop.dataset.storage import Store, absolute, write_file
 from cineloop.home import former_homes, home
@@ -18,7 +18,7 @@ from cineloop.sources.problems import Problem
 from cineloop.sources.skipped import Reason
 from cineloop.sources.spelling import FORMULA_STARTS, as_text
 
-DUPLICATE, EXCLUDED, FORGOTTEN = "duplicate", "excluded by the sheet", "forgotten"
+DUPLICATE, EXCLUDED = "duplicate", "excluded by the sheet"
 PROBLEMS, PLACE = ".problems.csv", ".dataset"  # the second says where the dataset lay, for `forget`
 LEDGERS_VARIABLE = "CINELOOP_LEDGERS"
 
@@ -50,7 +50,6 @@ def _files(kind: str, location: str, pattern: str) -> list[Path]:
 
 def outcomes(source: Source, jobs: pl.DataFrame, set_aside: pl.DataFrame) -> pl.DataFrame:
     """One row a source file: `file`, `outcome`, `reason`, `id`, `detail` and `patient`. A mask has its image's id."""
-    jobs = jobs.with_columns(patient=pl.coalesce("^patient$", pl.lit(None, pl.String)))
     causes = set_aside.select("stamp", cause="reason", detail="detail").unique("stamp")
     scans = jobs.select("file", "stamp", "reason", id="image", patient="patient").join(causes, on="stamp", how="left")
     masks = (
