@@ -152,7 +152,9 @@ def test_ingest_gives_the_same_dataset_and_a_workers_error_stays_plain(tmp_path,
         list(data.map_blocks(refuse, [data.pa.table({"file": ["a"]})]))
 
 
-def test_an_actor_pool_predicts_the_same_on_claimed_gpus_and_rays_logs_stay_quiet(tmp_path, monkeypatch, capfd, pipelines):
+def test_an_actor_pool_predicts_the_same_on_claimed_gpus_and_rays_logs_stay_quiet(
+    tmp_path, monkeypatch, capfd, pipelines
+):
     def predicted(**options):
         done = cineloop.predict(tmp_path / "model", tmp_path / "source/images", out=tmp_path / "out", **options)
         return pl.read_csv(done.predictions)
