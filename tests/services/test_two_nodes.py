@@ -66,7 +66,7 @@ def ingested(ingest_job):
 
 
 def test_ray_data_keeps_every_file_and_view_and_the_ledger_outlives_the_head(lab, ingest_job, ingested):
-    assert (ingested["images"], ingested["patients"]) == (PATIENTS * len(VIEWS), PATIENTS)
+    assert (ingested["images"], ingested["patients"]) == (PATIENTS * len(VIEWS), PATIENTS), ingested
     assert set(ingested["labels"]["view"]) == set(VIEWS.values())
     assert "Ray Data works in 2 Ray worker(s)" in ingest_job.log
     (folder,) = lab.files("ledgers")
