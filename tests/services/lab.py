@@ -86,8 +86,13 @@ class Lab:
             host.power_off()
 
     def upload(self, folder):
-        """Into the bucket, under its own name."""
-        self.services.run(shutil.which("weed"), "filer.copy", folder, f"{FILER}/")
+        """Into the bucket, under its own name. While the server is new, the copy may drop files and still exit 0."""
+
+        def copied():
+            done = self.services.run(shutil.which("weed"), "filer.copy", folder, f"{FILER}/")
+            return "copy file error" not in done.stdout + done.stderr
+
+        wait_until(copied)
         return f"s3://lab/{Path(folder).name}"
 
     def start_mlflow(self):
