@@ -57,6 +57,7 @@ def test_flags_override_yaml_and_values_take_the_recipes_types():
         ("settings", {"recipe": "supervized", "vary": ["ema=0,0.9"]}, "Did you mean supervised"),
         ("settings", {"recipe": "supervised", "vary": ["network=tiny:small"]}, "two rising numbers"),
         ("settings", {"recipe": "segmentation", "vary": ["steady=true,false"]}, "acts after"),
+        ("settings", {"recipe": "diagnosis", "vary": ["method=attention,pairs"]}, "another kind of model"),
         ("labeled-size", {"sizes": [5, 31]}, "between 1 and 30"),
         ("labeled-size", {"targets": [95]}, "between 0 and 1"),
         ("labeled-size", {"labeled_studies": 5}, "--sizes"),

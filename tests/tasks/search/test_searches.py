@@ -53,7 +53,7 @@ def cineloop_home():
     """The tests share one home, since making an MLflow store takes seconds."""
 
 
-def twins(folder, rows, others):
+def twins(folder, rows, others, own=()):
     locations = []
     for name, changes in {"first": {}, "twin": others}.items():
         relabelled = [
@@ -61,7 +61,7 @@ def twins(folder, rows, others):
             for row in rows
         ]
         write_sheet(folder / "source" / "labels.csv", relabelled)
-        locations.append(cineloop.ingest(folder / "source", folder / name).dataset)
+        locations.append(cineloop.ingest(folder / "source", folder / name, label_columns=own).dataset)
     assert len({cineloop.open_dataset(location).fingerprint for location in locations}) == 2
     return locations
 
@@ -71,8 +71,9 @@ def datasets(tmp_path_factory):
     folder = tmp_path_factory.mktemp("toy")
     rows = write_source(folder / "source", 36, VIEWS, diagnoses=GRADES)
     rows = [row | {"split": SPLITS[index // len(VIEWS) % len(SPLITS)]} for index, row in enumerate(rows)]
+    rows = [row | {"ef": 30 + 10 * GRADES.index(row["diagnosis"]) + n // len(VIEWS) / 7} for n, row in enumerate(rows)]
     moved = {"view": VIEWS, "diagnosis": GRADES}
-    return twins(folder, rows, {key: dict(zip(v, v[1:] + v[:1], strict=True)) for key, v in moved.items()})
+    return twins(folder, rows, {key: dict(zip(v, v[1:] + v[:1], strict=True)) for key, v in moved.items()}, ["ef"])
 
 
 @pytest.fixture(scope="module")
@@ -178,6 +179,20 @@ def test_gamma_scores_a_trial_by_the_checkpoint_that_it_keeps(datasets):
         curve = client.get_metric_history(child.info.run_id, "val/soft_balanced_accuracy")
     scores = pl.read_csv(swept.report.with_name("trials.csv"))["score"]
     assert scores.to_list() == [pytest.approx(max(point.value for point in curve))]
+
+
+def test_a_labs_number_is_swept_by_its_error_and_cross_validated(datasets):
+    options = {"data": datasets[0], "label": "EF", "network": "tiny", "steps": 2, "validations": 1, "members": 1}
+    swept = cineloop.sweep("settings", recipe="diagnosis", vary=["learning-rate=1e-3,1e-2"], **options)
+    assert (swept.model, swept.trials) == ("models:/ef/1", 2)
+    assert swept.best == max(trials_of("settings", swept), key=lambda trial: trial.score).params
+    assert load_model(swept.model).origin.settings["learning_rate"] == swept.best["learning_rate"]
+    sized = cineloop.sweep("labeled-size", recipe="diagnosis", trials=1, **options)
+    error = -trials_of("labeled-size", sized)[0].score
+    assert [each.target for each in sized.forecasts["diagnosis"]] == pytest.approx(
+        [0.9 * error, 0.75 * error, error / 2], 0.05
+    )
+    assert cineloop.train("diagnosis", cross_validate=2, **options).metrics["mae"].high < 30
 
 
 def test_a_killed_labeled_size_sweep_resumes_and_ignores_test_labels(datasets, tmp_path):

@@ -60,9 +60,20 @@ class SettingsSearch:
             request = request.changed(model=None, settings=request.settings | {self.model_is: pinned(model)})
         settings = settings_for(planned(request.recipe), changes=request.settings)
         self._check(request, settings)
-        grid = grid_of(space_of(request.vary, settings), TRIALS)
-        kind = plan_settings(planned(request.recipe), request.settings, selection, gpu=False).kind
-        return request.changed(trials=request.trials or len(grid) or TRIALS).registering(kind, kind)
+        space, base = (
+            space_of(request.vary, settings),
+            plan_settings(planned(request.recipe), request.settings, selection, False),
+        )
+        for name, values in space.items():
+            if (
+                not isinstance(values, Range)
+                and len({base.changed({name: each}).kind for each in values} | {base.kind}) > 1
+            ):
+                raise InputError(
+                    f"--vary {name} would train another kind of model than {base.kind}. Sweep each by itself."
+                )
+        trials = request.trials or len(grid_of(space, TRIALS)) or TRIALS
+        return request.changed(trials=trials).registering(base.kind, base.kind)
 
     def run(self, request: Request, selection: Selection, run: Run) -> Outcome:
         recipe, count = planned(request.recipe), planned(request.trials)
@@ -86,7 +97,9 @@ class SettingsSearch:
             own = {name: getattr(base, name) for name, values in space.items() if holds(values, getattr(base, name))}
             fixed = sorted(grid_of(space, count), key=own.__ne__) or [own]
             sized = None if {"network", "start_from", "own_network"} & {*space} else base
-            common = self.common_metric if {"method", "own_method"} & {*space} else None
+            # Trials of the first release name no metric, and were scored by the common one.
+            unnamed = any(trial.score is not None and "metric" not in trial.notes for trial in study.trials())
+            common = self.common_metric if unnamed or {"method", "own_method"} & {*space} else None
             trainings = Trainings(study, run, job_for, count, fixed, request.seed)
             seconds = trainings.run(partial(_train, shared, common), *room(count, settings=sized))
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Hashable, Sequence
-from typing import Literal
+from typing import Literal, Self, cast
 
 import numpy as np
 import polars as pl
@@ -11,11 +11,13 @@ from pydantic import BaseModel
 
 from cineloop.analysis.conformal import COVERAGE
 from cineloop.labels import Label
+from cineloop.networks.ensemble import members_of
 from cineloop.networks.shapes import EncoderShape
 from cineloop.sources.clips import USUAL_FPS, clip_of
 from cineloop.sources.scan import Scan
 from cineloop.sources.stills import STILL_SIZE, to_still
 from cineloop.tasks.answers import answer_columns
+from cineloop.tasks.image.regression import rescale
 from cineloop.tasks.model import Model, Row
 from cineloop.tasks.study.finding.method import pooled, run_pairs
 from cineloop.tasks.study.finding.network import PairNetwork, PairShape
@@ -68,6 +70,18 @@ class FindingModel(Model[FindingSpec]):
     @property
     def outputs_named(self) -> tuple[str, ...]:
         return self.spec.scale.outputs
+
+    @classmethod
+    def ensemble(cls, models: Sequence[Self]) -> Self:
+        """Each standardised a number by its own training studies, so all are moved to the first's scale."""
+        model = super().ensemble(models)
+        ours = model.spec.scale
+        for member, each in zip(members_of(model.network), models, strict=True):
+            theirs = each.spec.scale
+            rescale(
+                cast(PairNetwork, member).head, (theirs.centre - ours.centre) / ours.spread, theirs.spread / ours.spread
+            )
+        return model
 
     def card(self) -> tuple[str, list[str]]:
         answer = ", ".join(self.classes) or f"a number with a {COVERAGE:.0%} interval"

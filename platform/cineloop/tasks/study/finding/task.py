@@ -2,6 +2,7 @@
 
 from cineloop.tasks.study.finding.answer import conclude, evaluate, infer
 from cineloop.tasks.study.finding.model import FindingModel
+from cineloop.tasks.study.finding.studies import Studies
 from cineloop.tasks.study.finding.train import plan, refit, train
 from cineloop.tasks.task import Task
 
@@ -14,4 +15,5 @@ FINDING = Task(
     infer=infer,
     conclude=conclude,
     refit=refit,
+    labelled=lambda settings, selection, split: Studies.of(selection, selection.label(settings.label), [split]).files,
 )
