@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cineloop
-from cineloop.errors import InputError
+from cineloop.errors import CineloopError, InputError
 from cineloop.tracking.run import Run, safe_name
 from cineloop.tracking.store import tracking
 from tests.builders import build_dataset
@@ -57,3 +57,18 @@ def test_a_home_that_sqlite_would_misread_is_refused(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="without"):
         cineloop.models()
     assert [path.name for path in tmp_path.iterdir()] == ["h?me"]
+
+
+def test_a_run_whose_scores_cannot_be_logged_registers_nothing(tmp_path, monkeypatch):
+    from mlflow import MlflowClient, MlflowException
+
+    def refusing(client, run_id, metrics=(), **options):
+        if any(metric.key == "balanced_accuracy" for metric in metrics):
+            raise MlflowException("Refused")
+        return log_batch(client, run_id, metrics, **options)
+
+    log_batch = MlflowClient.log_batch
+    monkeypatch.setattr(MlflowClient, "log_batch", refusing)
+    with pytest.raises(CineloopError, match="Refused"):
+        cineloop.train("supervised", data=build_dataset(tmp_path).location, steps=1, network="tiny")
+    assert cineloop.models().models == []

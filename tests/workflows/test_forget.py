@@ -28,11 +28,6 @@ from tests.stored_home import stored_home
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(autouse=True)
-def _one_store(module_home):
-    """MLflow takes seconds to make a store."""
-
-
 def holdings(dataset, rows):
     """The stills, clips, frames and masks of these images, as bytes by image."""
     found = {image: [pixels.tobytes()] for image, pixels in zip(rows, dataset.pixels(rows), strict=True)}
@@ -106,8 +101,7 @@ def source(tmp_path):
 
 
 @pytest.mark.parametrize("place", ["disk", "s3", "s3 without the right to delete"])
-def test_nothing_of_the_patient_is_left_or_comes_back(source, tmp_path, module_home, monkeypatch, place):
-    monkeypatch.setenv("CINELOOP_ID_KEY", place)
+def test_nothing_of_the_patient_is_left_or_comes_back(source, tmp_path, cineloop_home, monkeypatch, place):
     monkeypatch.setenv("CINELOOP_LEDGERS", str(tmp_path / "copies") if place == "disk" else "s3://lab/copies")
     with serving_s3() as s3:
         s3.fault = lambda method, key: (403, "AccessDenied") if method == "DELETE" and "delete" in place else None
@@ -125,7 +119,7 @@ def test_nothing_of_the_patient_is_left_or_comes_back(source, tmp_path, module_h
                 Path(location, f"{part}.1.draft").write_bytes(store.read(part))
 
         def left():
-            return left_in(files_in(module_home, tmp_path / "data", tmp_path / "copies") | s3.objects, theirs)
+            return left_in(files_in(cineloop_home, tmp_path / "data", tmp_path / "copies") | s3.objects, theirs)
 
         assert {Path(name).suffix for name, _ in left()} >= {".parquet", ".csv", ".html"}
         done = cineloop.forget(location, "417.0" if place == "disk" else " mrn-9")
@@ -139,8 +133,7 @@ def test_nothing_of_the_patient_is_left_or_comes_back(source, tmp_path, module_h
         assert cineloop.forget(location, "0417", "MRN-9") == done
 
 
-def test_a_kill_before_any_write_is_mended_by_running_it_again(source, tmp_path, module_home, monkeypatch):
-    monkeypatch.setenv("CINELOOP_ID_KEY", "kill")
+def test_a_kill_before_any_write_is_mended_by_running_it_again(source, tmp_path, monkeypatch):
     made = cineloop.ingest(source, data := tmp_path / "data", whole_cines=True)
     theirs, others = every_version(data, patient := patient_of(made, "Doe Jane/cine.dcm"))
     folders = {each: shutil.copytree(each, tmp_path / f"{each.name}-kept") for each in (data, made.ledger.parent)}
@@ -232,6 +225,9 @@ def test_a_released_home_with_its_model_and_pages(tmp_path, monkeypatch):
     image = ids.filter(file="Cy-A4C.png")["id"].item()
     theirs, others = every_version(data, patient := Dataset.open(data).images.filter(image=image)["patient"].item())
     assert "data:image/jpeg" in page.read_text()
+    report = cineloop.evaluate("models:/demo-view/1", data=data, split="val").report
+    assert image in (report.parent / "predictions.csv").read_text()
+    Dataset.open(data).stills().write_parquet(home / "checkpoints" / page.parents[1].name / "rows.parquet")
     done = cineloop.forget(data, "cy")
     assert (done.models, done.tuned_models) == ([], ["models:/demo-view/1"])
     assert left_in(files_in(home), theirs | {b"Cy-A4C"}) == set()

@@ -44,6 +44,11 @@ def is_embedded() -> bool:
     return uri.startswith("sqlite:///") and Path(uri.removeprefix("sqlite:///")).resolve() == _embedded_file().resolve()
 
 
+def has_store() -> bool:
+    """Making the embedded one takes seconds, and it would then hold nothing."""
+    return not is_embedded() or _embedded_file().exists()
+
+
 @contextmanager
 def tracking() -> Iterator["MlflowClient"]:
     """A client. Whatever MLflow raises inside becomes a TrackingError."""

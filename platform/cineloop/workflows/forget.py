@@ -19,9 +19,11 @@ from cineloop.errors import CineloopError, InputError
 from cineloop.home import home
 from cineloop.report.redaction import IsForgotten, is_about, redacted_page, redacted_table
 from cineloop.sources.problems import counted
+from cineloop.tasks.description import run_store
 from cineloop.tasks.model import SEEN
 from cineloop.tracking import registry
 from cineloop.tracking.run import rewrite_files, runs_on
+from cineloop.tracking.store import has_store
 from cineloop.workflows.result import Result
 
 REDACTED = {".html": redacted_page, ".csv": redacted_table}
@@ -118,18 +120,29 @@ def _erase_from_reports(dataset: Dataset, is_forgotten: IsForgotten) -> dict[str
                         write_file(path, left)
 
     redact_home(())  # first what needs no MLflow, which may be down
-    runs = runs_on(former)
+    runs = runs_on(former) if has_store() else {}
     redact_home(runs)
     for run in runs:
         rewrite_files(run, tuple(REDACTED), redacted)
+        _erase_from_answers(run_store(run), is_forgotten)
     Store(str(home())).remove_abandoned_drafts()
     return runs
+
+
+def _erase_from_answers(store: Store, is_forgotten: IsForgotten) -> None:
+    """Beside its checkpoints, a cross-validation keeps each fold's labels and answers."""
+    for name in (name for name in store.walk() if name.endswith(".parquet")):
+        rows = pl.read_parquet(store.read(name))
+        if "patient" in rows.columns and (theirs := is_forgotten(rows["patient"])).any():
+            with store.writing(name) as file:
+                rows.filter(~theirs).write_parquet(file)
 
 
 def _models_that_met(is_theirs: IsForgotten) -> dict[str, list[str]]:
     """Whatever dataset they met them in, and also through the model that they started from."""
     models: dict[str, list[str]] = {"trained": [], "tuned": [], "unchecked": []}
-    for version in (version for name in registry.names() for version in registry.versions(name) if version.kind):
+    names = registry.names() if has_store() else []
+    for version in (version for name in names for version in registry.versions(name) if version.kind):
         try:
             with TemporaryDirectory() as folder:
                 seen = safetensors.numpy.load_file(registry.download(version.model, Path(folder), [SEEN]) / SEEN)
