@@ -237,7 +237,7 @@ def test_a_released_home_with_its_model_and_pages(tmp_path, monkeypatch):
     assert sum(ledger.latest_skipped(str(data)).values()) == 3
     for _ in range(2):
         assert cineloop.forget(data, "Ann").models == ["models:/demo-view/1"]
-    with pytest.raises(InputError, match=r"[Bb]egin anew"):
-        Job.read(page.parents[1].name).model_copy(update={"dataset": str(data)}).open_dataset()
+    with pytest.raises(InputError, match="forgotten since"):
+        Job.read(page.parents[1].name).open_dataset()
     assert cineloop.forget(data, "Bob").version == 4
     assert all(Dataset.open(data, version).images.is_empty() for version in range(1, 5))
