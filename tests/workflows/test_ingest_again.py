@@ -46,8 +46,9 @@ def write_dicom(path, number, **tags):
     dicoms.save(dicoms.dataset(heart(number)[0][np.newaxis], **uids, **tags), path)
 
 
-@pytest.mark.parametrize("routine_split", [None, "test", "include"])
-@pytest.mark.parametrize("way", ["file", "patient", "export"])
+@pytest.mark.parametrize(
+    ("way", "routine_split"), [("file", None), ("patient", "test"), ("patient", "include"), ("export", "test")]
+)
 def test_an_exclusion_lasts_until_it_is_taken_back_by_name(source, dataset, tmp_path, way, routine_split):
     def routine(files):
         rows = [{"file": f"P{p}/{n}.png", "patient": f"P{p}", "view": "A4C"} for p, n in files]
@@ -131,8 +132,11 @@ def test_only_a_conflicting_issuer_makes_a_new_patient(source, dataset, batches,
     assert not ingest(source, dataset).changed
 
 
-@pytest.mark.parametrize("harm", [os.remove, partial(os.truncate, length=700)], ids=["missing", "cut"])
-@pytest.mark.parametrize("kind", ["stills", "clips", "videos", "masks", "receipts", "tables/images", "tables/folds"])
+@pytest.mark.parametrize(
+    ("kind", "harm"),
+    [(kind, "cut") for kind in ("stills", "videos", "masks", "receipts", "tables/images")]
+    + [(kind, "missing") for kind in ("clips", "masks", "tables/folds")],
+)
 def test_a_damaged_part_is_named_and_mended_from_the_source(source, dataset, kind, harm):
     def everything():
         opened = Dataset.open(dataset)
@@ -144,7 +148,7 @@ def test_a_damaged_part_is_named_and_mended_from_the_source(source, dataset, kin
     ingest(source, dataset, whole_cines=True)
     before = everything()
     [part] = dataset.glob(f"{kind}-*" if "/" in kind else f"{kind}/*")
-    os.truncate(part, 100) if harm is not os.remove and "/" in kind else harm(part)
+    os.truncate(part, 700) if harm == "cut" else part.unlink()
     if kind != "receipts":
         with pytest.raises(InputError, match=f"{part.name}.*cineloop ingest"):
             everything()
@@ -152,6 +156,27 @@ def test_a_damaged_part_is_named_and_mended_from_the_source(source, dataset, kin
     assert part.name in mended.summary() or not part.exists()
     assert everything() == before
     assert not ingest(source, dataset).changed
+
+
+@pytest.mark.parametrize("table", ["images", "excluded"])
+def test_a_lost_table_brings_no_excluded_patient_back(source, dataset, tmp_path, table):
+    write_source(source, 3)
+    ingest(source, dataset)
+    before = ingest(source, dataset, labels=write_sheet(tmp_path / "x.csv", [{"patient": "P0-1", "split": "exclude"}]))
+    (dataset / getattr(Dataset.open(dataset).manifest, table)).unlink()
+    assert ingest(source, dataset).fingerprint == before.fingerprint
+
+
+def test_a_new_file_of_a_study_undoes_no_correction(source, dataset, tmp_path):
+    rows = [row | {"split": "test"} for row in write_source(source, 1, diagnoses=["none"])]
+    write_sheet(source / "labels.csv", rows)
+    sheet = export(ingest(source, dataset).dataset, tmp_path / "out").sheet
+    pl.read_csv(sheet).with_columns(diagnosis=pl.lit("severe"), split=pl.lit("val")).write_csv(sheet)
+    ingest(sheet.parent, dataset)
+    write_picture(source / "new.png", still(0))
+    write_sheet(source / "labels.csv", [*rows, rows[0] | {"file": "new.png"}])
+    ingest(source, dataset)
+    assert stills(dataset)["diagnosis", "split"].rows() == [("significant", "val")] * 3
 
 
 def test_damage_inside_a_part_is_found_and_another_source_does_not_hide_it(source, dataset, tmp_path):

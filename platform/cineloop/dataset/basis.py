@@ -45,9 +45,8 @@ class Basis:
         self.records = pl.concat(tables, how="diagonal", rechunk=False)
         if self._notes:  # tables of two versions may both have an image
             self.records = self.records.unique("image", keep="first", maintain_order=True)
-        if dataset and dataset.manifest.format_version == 1:
-            dropped = migration.excluded(self.records, self._earlier_images(dataset))
-            self.records = pl.concat([self.records, dropped], how="diagonal", rechunk=False)
+        if dataset and (dataset.manifest.format_version == 1 or self._notes):  # its exclusions may be unrecorded
+            self.records = migration.with_excluded(self.records, self._earlier_images(dataset))
         self.folds = next(self._table("folds"), Folds.create_empty())
         self._check(self.records)
 

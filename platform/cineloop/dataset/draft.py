@@ -101,7 +101,8 @@ class Drafter:
         keyed = partial(self.pseudonyms.of, "label sheet")
         sheet = keyed(source.sheet.name) if source.sheet else None
         masks_are_named = "mask" in (*source.layout.scans.columns, *(source.sheet.rows.columns if source.sheet else ()))
-        pooled = unsettle_pool(earlier, list(known.values()))
+        # A split scheme holds patients out too, so models may have trained on the pool beside it.
+        pooled = unsettle_pool(earlier, list(known.values())) if self.basis.folds.is_empty() else earlier
         records, changes = merge(pooled, scans, labels, self.pseudonyms, sheet, masks_are_named)
         records, put_away = apply_exclusions(records, earlier, scans, sheet, keyed(self.sheet_path))
         problems = [*source.problems, *settled.problems, *notes(*remarks, *changes, *put_away)]

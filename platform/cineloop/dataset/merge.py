@@ -148,12 +148,16 @@ def _relabel(table: pl.DataFrame, scans: pl.DataFrame, column: str, level: str) 
     table = table.with_columns(_changed=exported.is_not_null() & new.ne_missing(before))
     value = pl.when("_changed").then(new).otherwise(column)
     if level != "file":
+        # A new file that repeats what the source said of the others changes nothing.
+        repeats = (~exported & pl.col(source).is_null() & (new == pl.max(source).over(level))).fill_null(False)
+        table = table.with_columns(pl.col("_changed") & ~repeats, _repeats=repeats)
+        value = pl.when("_repeats").then(pl.max(column).over(level)).otherwise(value)
         # A source may hold only some of a study's or a patient's files; what it changes holds for them all. But only
         # an export moves a patient whom another source has given a split.
         spreads = pl.col("_changed") & (exported | (not is_split))
         value = pl.when(spreads.any().over(level)).then(pl.when(spreads).then(new).max().over(level)).otherwise(value)
     table = table.with_columns(value.alias(column), pl.when(~exported).then(new).otherwise(source).alias(source))
-    return table.drop("_exported", "_new", "_changed")
+    return table.drop("_exported", "_new", "_changed", "_repeats", strict=False)
 
 
 def _changes(earlier: pl.DataFrame, table: pl.DataFrame, names: list[str]) -> Iterator[str]:

@@ -28,17 +28,15 @@ def images(table: pl.DataFrame, manifest: Manifest) -> pl.DataFrame:
     return pl.concat([Images.create_empty(), table], how="diagonal")
 
 
-def excluded(newest: pl.DataFrame, earlier: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    """Format 1 dropped an excluded image. So it is one that an `earlier` version had, whose file none has replaced."""
-    found = newest.clear()
+def with_excluded(records: pl.DataFrame, earlier: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """Format 1 dropped an excluded image: one that an `earlier` version had, newest first, and no file replaced."""
+    later = records
     for table in earlier:
-        for later in (newest, found):
-            table = table.join(later, on="image", how="anti")
-            table = table.filter(
-                pl.col("patient_tag").is_not_null() | ~pl.col("origin").is_in(later["origin"].implode())
-            )
-        found = pl.concat([found, table], how="diagonal")
-    return found.with_columns(excluded_by=pl.lit("format 1"))
+        replaced = pl.col("patient_tag").is_null() & pl.col("origin").is_in(later["origin"].implode())
+        dropped = table.filter(~replaced).join(later, on="image", how="anti").join(records, on="image", how="anti")
+        records = pl.concat([records, dropped.with_columns(excluded_by=pl.lit("unknown"))], how="diagonal")
+        later = table
+    return records
 
 
 def folds(table: pl.DataFrame) -> pl.DataFrame:
