@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,13 +12,13 @@ import pytest
 
 from cineloop.dataset import decode, plan
 from cineloop.dataset.reader import Dataset
-from cineloop.dataset.storage import Store
-from cineloop.errors import InputError, UnreadableFile
+from cineloop.errors import InputError
 from cineloop.sources.scan import Reason, Skipped
 from cineloop.sources.stills import Preprocessing
 from cineloop.workflows.export import export
 from cineloop.workflows.ingest import ingest
 from tests.builders import files_of, still, write_nifti, write_picture, write_sheet, write_source
+from tests.s3 import serving_s3
 from tests.sources import dicoms
 from tests.sources.screens import heart
 
@@ -191,23 +190,22 @@ def test_damage_inside_a_part_is_found_and_another_source_does_not_hide_it(sourc
     assert f"does not mend that: stills/{part.name}" in ingest(tmp_path / "other", dataset).summary()
 
 
-def test_an_object_that_cannot_be_fetched_costs_only_itself(source, dataset, monkeypatch):
+def test_on_s3_a_bad_object_costs_only_itself_and_a_cut_part_is_mended(source):
     rows = write_source(source, 2, masks=True)
-    refused, on_disk = {rows[0]["file"], rows[1]["mask"]}, decode.Decoder._on_disk
-
-    @contextmanager
-    def local_copy(store, name):
-        if name in refused:
-            raise UnreadableFile(name, "access is denied")
-        yield str(source / name)
-
-    monkeypatch.setattr(Store, "local_copy", local_copy)
-    monkeypatch.setattr(decode.Decoder, "_on_disk", lambda self, file: on_disk(replace(self, root="s3://a"), file))
-    result = ingest(source, dataset)
-    denied = pl.read_csv(result.ledger).filter(pl.col("detail").str.contains("access is denied"))
-    assert (set(denied["file"]), result.images, result.masks) == (refused, 3, 2)
-    refused.clear()
-    assert ingest(source, dataset).masks == 4
+    faults = {rows[0]["file"]: (403, "AccessDenied"), rows[1]["mask"]: (400, "KMS.DisabledException")}
+    with serving_s3() as s3:
+        s3.objects |= {f"in/{path.relative_to(source)}": path.read_bytes() for path in source.rglob("*.*")}
+        s3.fault = lambda method, key: faults.get(key.removeprefix("in/"))
+        result = ingest("s3://lab/in", "s3://lab/data")
+        named = pl.read_csv(result.ledger).filter(pl.col("detail").str.contains("cannot be fetched"))["file"]
+        assert (set(named), result.images, result.masks) == (set(faults), 3, 2)
+        faults.clear()
+        part = f"data/{Dataset.open(result.dataset).images['still_part'][0]}"
+        s3.objects[part] = s3.objects[part][:700]
+        with pytest.raises(InputError, match=part):
+            Dataset.open(result.dataset).pixels(files_of(result)["image"])
+        mended = ingest("s3://lab/in", "s3://lab/data")
+        assert (mended.masks, Dataset.open(mended.dataset).pixels(files_of(mended)["image"]).any()) == (4, True)
 
 
 @pytest.mark.parametrize("touched", [False, True])
@@ -288,3 +286,4 @@ def test_a_forgotten_patient_is_kept_out_whoever_names_them(source, dataset):
     write_sheet(source / "labels.csv", [{"patient": "Gone", "view": "A4C"}])
     assert ingest(source, dataset).fingerprint == first.fingerprint
     assert len(pl.read_parquet(dataset / "stills" / "*")) == 1
+    assert not ingest(source / "b", dataset).changed

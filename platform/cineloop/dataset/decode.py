@@ -6,7 +6,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from PIL import Image
 from cineloop.dataset.parts import PartWriter, new_name, new_part
 from cineloop.dataset.pseudonyms import Pseudonyms
 from cineloop.dataset.storage import S3, Store
-from cineloop.errors import InputError, UnreadableFile
+from cineloop.errors import CineloopError, InputError, UnreadableFile, is_disk_full
 from cineloop.schemas.tables import Receipts
 from cineloop.sources.clips import clip_of
 from cineloop.sources.matching import visit_tags
@@ -201,12 +201,17 @@ class Decoder:
         if not self.root.startswith(S3):
             yield f"{self.root}/{self.real_names.get(file, file)}"
             return
-        try:
-            with Store(self.root).local_copy(file) as path:
-                yield path
-        except UnreadableFile as error:
-            detail = f"The object cannot be fetched: {error.cause}. Restore it, or check its permissions."
-            raise Skipped(Reason.UNREADABLE, detail) from None
+        with ExitStack() as stack:
+            try:
+                path = stack.enter_context(Store(self.root).local_copy(file))
+            except CineloopError as error:
+                # A listing that still works shows that the fault is this object's, and not the service's.
+                if not isinstance(error, UnreadableFile) and (is_disk_full(error) or not Store(self.root).exists()):
+                    raise
+                cause = error.cause if isinstance(error, UnreadableFile) else "the service gave an error for it"
+                detail = f"It cannot be fetched: {cause}. The next ingest tries again."
+                raise Skipped(Reason.UNREADABLE, detail) from None
+            yield path
 
 
 def namesake(pseudonyms: Pseudonyms, patient_tag: str | None, issuer_tag: str | None) -> str:

@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from cineloop.dataset.parts import DAMAGED, READERS, _opened, new_part, read_table
+from cineloop.dataset.parts import DAMAGED, READERS, new_part, opened, read_table
 from cineloop.dataset.plan import is_in
 from cineloop.dataset.pseudonyms import Pseudonyms
 from cineloop.dataset.reader import Dataset, manifest_name, versions
@@ -125,7 +125,7 @@ def _places(rows: pl.DataFrame) -> dict[str, list[int]]:
 def _zero_unused(store: Store, part: str, used: list[int], holds_theirs: bool) -> None:
     """Also rows that nothing names, such as the masks of a file that failed halfway: they may be anyone's."""
     try:
-        with _opened(store, part) as parquet:
+        with opened(store, part) as parquet:
             unused = set(range(parquet.metadata.num_rows)) - set(used)
             table = parquet.read(use_threads=False) if unused else None
     except UnreadableFile as error:

@@ -130,7 +130,7 @@ class Ingestion:
         self._write_ledger(draft)
         # An image that was excluded from the start has no pixels. If it is taken back, its own source brings it.
         records = draft.records.filter(IS_EXCLUDED | pl.col("still_part").is_not_null())
-        is_idle = scans.is_empty() and not draft.jobs["latest_id"].count() and len(records) == len(self.basis.records)
+        is_idle = scans.is_empty() and FORGOTTEN not in draft.jobs["reason"] and len(records) == len(self.basis.records)
         if is_idle or not (previous or records["excluded_by"].null_count()):
             raise self._nothing_kept()
 

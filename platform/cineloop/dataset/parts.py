@@ -103,7 +103,7 @@ def read_table(store: Store, name: str) -> pl.DataFrame:
 
 
 @contextmanager
-def _opened(store: Store, part: str) -> Iterator[pq.ParquetFile]:
+def opened(store: Store, part: str) -> Iterator[pq.ParquetFile]:
     try:
         with store.reading(part) as file:
             try:
@@ -125,7 +125,7 @@ def _damaged(store: Store, name: str, cause: str = DAMAGED) -> UnreadableFile:
 
 def read_rows(store: Store, part: str, rows: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
     """Set `out[places]` to the `pixels` in those `rows` of a part, reading only the row groups that hold them."""
-    with _opened(store, part) as parquet:
+    with opened(store, part) as parquet:
         groups, offsets = np.divmod(rows, parquet.metadata.row_group(0).num_rows)
         for group in np.unique(groups):
             column = parquet.read_row_group(group, ["pixels"], use_threads=False)["pixels"].chunk(0)
@@ -136,7 +136,7 @@ def read_rows(store: Store, part: str, rows: np.ndarray, out: np.ndarray, places
 
 def stream_rows(store: Store, part: str, rows: Sequence[int], shape: tuple[int, int]) -> Iterator[list[np.ndarray]]:
     """Every column of each of those rows as a `shape` array, from a part with one row a row group."""
-    with _opened(store, part) as parquet:
+    with opened(store, part) as parquet:
         step = max(1, PIXELS_A_READ // math.prod(shape))
         for start in range(0, len(rows), step):
             for cells in _cells(parquet, rows[start : start + step]):
@@ -150,7 +150,7 @@ def gather_rows(store: Store, places: Sequence[tuple[str, int]]) -> list[list[np
         wanted[part].append(row)
 
     def read(part: str) -> Iterator[list[np.ndarray]]:
-        with _opened(store, part) as parquet:
+        with opened(store, part) as parquet:
             return iter(_cells(parquet, wanted[part]))
 
     with ThreadPoolExecutor(READERS) as threads:
