@@ -70,7 +70,7 @@ def test_promote_refuse_replace_and_roll_back(request, store, data, good, consta
     first, worse, equal = (registered(model, "view") for model in (good, constant, good))
     assert cineloop.promote(first, data=data).promoted
     refused = cineloop.promote(worse, data=data)
-    assert "-0.500 (-0.500 to -0.500)" in refused.summary().splitlines()[1]
+    assert "-0.500 (not estimable)" in refused.summary().splitlines()[1]
     assert (refused.promoted, refused.exit_status, len(refused.reasons)) == (False, 3, 3)
     replaced = cineloop.promote("models:/view/latest", data=data)
     assert (replaced.model, replaced.previous, replaced.champion, replaced.patients) == (equal, 1, 3, 12)

@@ -50,7 +50,7 @@ def test_the_run_is_tracked_with_nothing_personal(trained, dataset, folder):
     assert (run.info.status, trained.model) == ("FINISHED", "models:/view/1")
     assert run.data.tags["dataset_fingerprint"] == dataset.fingerprint
     assert max(point.step for point in curve) == 60
-    assert artifacts == {"config.yaml", "confusion_matrix.png", "report.html", "model"}
+    assert artifacts == {"config.yaml", "confusion_matrix.png", "roc.png", "calibration.png", "report.html", "model"}
     assert yaml.safe_load((folder / config).read_text())["labeled_studies"] == 4
     logged = str([run.data.params, run.data.tags, run.inputs.to_dictionary()])
     assert str(folder) not in logged
