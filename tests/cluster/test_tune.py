@@ -53,14 +53,15 @@ def test_tune_runs_the_trials_and_one_that_raises_dies_or_is_stopped_costs_only_
 
 def test_a_search_goes_on_with_the_trial_that_was_cut_off_and_then_draws_new_ones():
     def cut_off(trial, progress):
-        if trial.number == 1:
+        if trial.number == 0:
             raise InputError("Cut off.")
 
     with pytest.raises(InputError, match=r"^Cut off\.$"):
-        search(["good"] * 3, 3, cut_off)
-    first, second = Study("test", SPACE).trials()
-    after = search(["good"] * 3, 3)
-    assert (second.state, after[0], after[1].params) == ("running", first, second.params)
-    assert [trial.state for trial in after] == ["complete"] * 3
-    assert len({trial.params["gamma"] for trial in after}) == 3
+        search(["good"] * 2, 2, cut_off)
+    (first,) = Study("test", SPACE).trials()
+    after = search(["good"] * 2, 2)
+    assert (first.state, after[0].params) == ("running", first.params)
+    assert [trial.state for trial in after] == ["complete"] * 2
+    assert after[1].params["gamma"] != first.params["gamma"]
+    assert search(["good"] * 2, 2, cut_off) == after
     assert all(isinstance(trial.params["bag_size"], int) for trial in after)

@@ -55,6 +55,10 @@ class Study:
     def trial(self, number: int) -> Trial:
         return _plain(self.storage.get_trial(self._trial_id(number)))
 
+    def begun(self) -> int:
+        """How many trials have drawn their settings."""
+        return sum(bool(trial.params) for trial in self._study.get_trials(deepcopy=False))
+
     def queue(self, fixed: Sequence[Mapping[str, Any]]) -> int:
         """Queue the trials that were interrupted, and those of `fixed` not yet begun. Returns how many have ended."""
         for trial in self.trials():

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 from unittest.mock import patch
 
+import numpy as np
 import optuna
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
@@ -77,7 +78,8 @@ def run_trials(
         return
     driver = _Driver(study, recorder)
     # A resumed search takes another seed, or it would draw its first trials again.
-    sampler = optuna.samplers.TPESampler(seed=(seed * 1_000_003 + ended) % 2**32, n_startup_trials=RANDOM_TRIALS)
+    seed = int(np.random.SeedSequence([seed, study.begun()]).generate_state(1)[0])
+    sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
     # A cluster's workers have its head's variables, and must find this command's models.
     variables = {"CINELOOP_HOME": str(home()), "MLFLOW_TRACKING_URI": os.environ.get("MLFLOW_TRACKING_URI")}
     # Before Tune reuses an actor, a stopped trial gets this long to free its Ray Train workers.
