@@ -37,7 +37,7 @@ class Trial:
     @property
     def reason(self) -> str:
         """Why it failed."""
-        return self.notes.get("reason", "Its Ray actor died, perhaps for want of memory.")
+        return self.notes.get("reason", "")
 
     def in_words(self) -> str:
         verb = "was stopped early at" if self.state == "stopped" else "scored"

@@ -50,10 +50,10 @@ class Study:
         self.link = f"http://{LOOPBACK}:{DASHBOARD_PORT}/dashboard/studies/{self._id}"
 
     def trials(self) -> list[Trial]:
-        return [_plain(trial) for trial in self._study.get_trials(deepcopy=False, states=tuple(STATES))]
+        return [self._plain(trial) for trial in self._study.get_trials(deepcopy=False, states=tuple(STATES))]
 
     def trial(self, number: int) -> Trial:
-        return _plain(self.storage.get_trial(self._trial_id(number)))
+        return self._plain(self.storage.get_trial(self._trial_id(number)))
 
     def begun(self) -> int:
         """How many trials have drawn their settings."""
@@ -83,9 +83,21 @@ class Study:
         for name, value in notes.items():
             self.storage.set_trial_user_attr(self._trial_id(number), name, value)
 
+    def explain(self, number: int, reason: str) -> None:
+        """Why a trial failed. It goes on the study, since Optuna takes no note on a trial that has ended."""
+        self._study.set_user_attr(f"trial {number}", reason)
+
     def add(self, trials: Iterable[Trial]) -> None:
         """Trials that have ended."""
         self._study.add_trials(_frozen(trial, self.space) for trial in trials)
+
+    def _plain(self, trial: FrozenTrial) -> Trial:
+        state, notes = STATES[trial.state], trial.user_attrs
+        if state == "complete" and notes.get("stopped_early"):  # Tune tells Optuna no difference
+            state = "stopped"
+        if state == "failed":
+            notes = {"reason": self._study.user_attrs.get(f"trial {trial.number}", "")} | notes
+        return Trial(trial.number, trial.params, state, trial.value, notes)
 
     def _trial_id(self, number: int) -> int:
         return self.storage.get_trial_id_from_study_id_trial_number(self._id, number)
@@ -125,12 +137,4 @@ def _frozen(trial: Trial, space: Space) -> FrozenTrial:
         params=trial.params,
         distributions={name: _distribution(space[name]) for name in trial.params},
         user_attrs=trial.notes,
-    )
-
-
-def _plain(trial: FrozenTrial) -> Trial:
-    """Tune tells Optuna that a trial which ASHA stopped is complete, so a note sets it apart."""
-    stopped = trial.state == TrialState.COMPLETE and trial.user_attrs.get("stopped_early")
-    return Trial(
-        trial.number, trial.params, "stopped" if stopped else STATES[trial.state], trial.value, trial.user_attrs
     )

@@ -7,14 +7,16 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 from unittest.mock import patch
 
 import numpy as np
 import optuna
-from ray import tune
+from ray import cloudpickle, tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
@@ -23,6 +25,7 @@ from cineloop.cluster.study import Study, suggest
 from cineloop.console import say
 from cineloop.errors import CineloopError
 from cineloop.home import home
+from cineloop.own_code import all_named, name_for
 
 RANDOM_TRIALS = 5  # before TPE follows the scores
 FIRST_RUNG, KEEP_ONE_IN = 20, 3  # ASHA compares trials at 20% and 60% of their steps
@@ -84,7 +87,9 @@ def run_trials(
     variables = {"CINELOOP_HOME": str(home()), "MLFLOW_TRACKING_URI": os.environ.get("MLFLOW_TRACKING_URI")}
     # Before Tune reuses an actor, a stopped trial gets this long to free its Ray Train workers.
     variables["TUNE_FUNCTION_THREAD_TIMEOUT_S"] = "120"
-    trainable = tune.with_parameters(_trial, work=work, variables={k: v for k, v in variables.items() if v})
+    trainable = tune.with_parameters(
+        _trial, work=work, own_code=_own_code(), variables={k: v for k, v in variables.items() if v}
+    )
     # A trial that only drives Ray Train holds no core, or its workers would wait for ever. So it holds some memory.
     resources = tune.PlacementGroupFactory([{"CPU": slots.cpus, "GPU": slots.gpus, "memory": 2**20}])
     with patch.dict(os.environ, QUIET), TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
@@ -110,12 +115,27 @@ def run_trials(
             raise error.__context__ or error from None
 
 
-def _trial(config: dict[str, Any], work: Callable[[Any, Report], Progress], variables: dict[str, str]) -> None:
+def _own_code() -> list[bytes]:
+    """Settings only name a user's code. Each piece travels by itself, since the process may have met some that no
+    trial needs and no worker can import. A trial that does lack a piece says so."""
+    pieces = []
+    for code in reversed(all_named()):
+        with suppress(Exception):
+            pieces.append(cloudpickle.dumps(code))
+    return pieces
+
+
+def _trial(
+    config: dict[str, Any], work: Callable[[Any, Report], Progress], own_code: list[bytes], variables: dict[str, str]
+) -> None:
     def report(progress: Progress, done: bool = False) -> None:
         rung = {} if progress.percent is None else {"percent": progress.percent}
         tune.report({"score": progress.score, "progress": progress, "done": done, "complete": done, **rung})
 
     os.environ.update(variables)
+    for piece in own_code:
+        with suppress(Exception):
+            name_for(cloudpickle.loads(piece))
     try:
         if isinstance(ticket := config["ticket"], CineloopError):
             raise ticket
@@ -153,5 +173,9 @@ class _Driver(tune.Callback):
         say(self.study.trial(trial.config["number"]).in_words())
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self.recorder.ending(self.study.trial(trial.config["number"]), "failed", None)
+        number = trial.config["number"]
+        if not self.study.trial(number).reason:  # it could not report one
+            said = Path(trial.error_file).read_text(errors="replace").strip().splitlines()[-1]
+            self.study.explain(number, f"Its Ray actor died or could not start. Ray says: {said}")
+        self.recorder.ending(self.study.trial(number), "failed", None)
         self.on_trial_complete(iteration, trials, trial)

@@ -20,6 +20,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from cineloop.batches.precision import best_device, place, run_in_batches
+from cineloop.dataset.storage import write_file
 from cineloop.errors import InputError
 from cineloop.networks.ensemble import Ensemble, members_of
 from cineloop.sources.scan import Scan, Skipped, scan_from_array
@@ -157,10 +158,9 @@ class Model(nn.Module, ABC, Generic[Spec]):
         return self.eval()
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
         weights = {name: value.cpu().contiguous().clone() for name, value in self.state_dict().items()}
-        (folder / WEIGHTS).write_bytes(safetensors.torch.save(weights))
-        (folder / SEEN).write_bytes(safetensors.numpy.save(vars(self.seen)))
+        write_file(folder / WEIGHTS, safetensors.torch.save(weights))
+        write_file(folder / SEEN, safetensors.numpy.save(vars(self.seen)))
         description = {
             "format_version": FORMAT_VERSION,
             "task": self.task,
@@ -168,7 +168,7 @@ class Model(nn.Module, ABC, Generic[Spec]):
             "spec": self.spec.model_dump(mode="json"),
             "origin": self.origin.model_dump(mode="json"),
         }
-        (folder / DESCRIPTION).write_text(json.dumps(description, indent=2), encoding="utf-8")
+        write_file(folder / DESCRIPTION, json.dumps(description, indent=2).encode())  # last: it makes this a model
 
 
 def last_layer(network: nn.Module) -> nn.Module:

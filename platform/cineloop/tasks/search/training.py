@@ -17,7 +17,6 @@ from cineloop.cluster.tune import Progress, Report, Slots, run_trials
 from cineloop.console import say
 from cineloop.dataset.storage import Store
 from cineloop.errors import CineloopError, InputError
-from cineloop.own_code import Code, all_named, name_for
 from cineloop.tasks.description import run_store
 from cineloop.tasks.job import Job
 from cineloop.tasks.settings import Settings
@@ -60,7 +59,7 @@ class Trainings:
         slots = Slots(at_once) if placement.on_ray else Slots(at_once, placement.cpus, placement.gpus)
         each = f"{placement.gpus:.2g} GPU" if placement.gpus else f"{placement.cpus} core(s)"
         say(f"{self.count} trials, {at_once} at a time, each on {placement.workers} worker(s) with {each}.")
-        work = partial(_work, train, placement, all_named())
+        work = partial(_work, train, placement)
         try:
             run_trials(self.study, work, self, slots, self.count, self.fixed, self.seed)
         finally:
@@ -94,15 +93,11 @@ class Trainings:
             patiently(lambda: run.end("FAILED" if score is None else "FINISHED"))
 
 
-def _work(
-    train: Train, placement: Placement, own_code: list[Code], ticket: tuple[Job, Store, Trial], report: Report
-) -> Progress:
+def _work(train: Train, placement: Placement, ticket: tuple[Job, Store, Trial], report: Report) -> Progress:
     def log(metrics: Mapping[str, float], step: int) -> None:
         if any("val/" in name for name in metrics):  # no others, since training waits for Tune to answer each
             report(Progress(metrics=metrics, step=step))
 
     torch.set_num_threads(1 if placement.on_ray else placement.cpus)
-    for code in reversed(own_code):  # the settings only name it
-        name_for(code)
     job, store, trial = ticket
     return train(job, Trainer(placement, store, log), trial, report)
