@@ -156,6 +156,14 @@ def test_long_padding_is_passed_over(where, tmp_path):
     assert time.process_time() - started < 2
 
 
+def test_echocps_pixdim_is_not_trusted(tmp_path):
+    image = nibabel.Nifti1Image(CINE[:2].T, np.diag([0.2, 0.9, 1, 1]))
+    image.header.set_xyzt_units("mm")
+    image.to_filename(path := tmp_path / "001_r_image.nii")
+    np.testing.assert_array_equal(open_scan(path).first_frame, scan_from_array(CINE[:2]).first_frame)
+    assert open_scan(path).spacing_mm is None
+
+
 @pytest.mark.parametrize("kind", ["video", "PixelAspectRatio", "region", "NIfTI", "PNG"])
 @pytest.mark.parametrize(("across", "down"), [(3, 2), (2, 3)])
 def test_pixels_are_made_square(kind, across, down, tmp_path):

@@ -218,7 +218,7 @@ class Store:
     @contextmanager
     def local_copy(self, name: str) -> Iterator[str]:
         with TemporaryDirectory() as folder:
-            yield str(self.fetch(name, Path(folder, f"copy{''.join(Path(name).suffixes[-2:])}")))
+            yield str(self.fetch(name, Path(folder, f"copy-{Path(name).name[-60:]}")))
 
     @contextmanager
     def reading(self, name: str) -> Iterator[IO[bytes]]:

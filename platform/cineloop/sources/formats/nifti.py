@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from cineloop.sources.skipped import Reason, Skipped, check_size
 
 _MILLIMETRES = {"meter": 1000, "mm": 1, "micron": 0.001}
 _SECONDS = {"sec": 1, "msec": 0.001, "usec": 0.000001}
+_ECHOCP = r"\d_[rv]_image\.nii"  # whose pixels are square, whatever their pixdim says
 igzip.READ_BUFFER_SIZE = 2**17  # it holds half a megabyte for each open file otherwise
 
 
@@ -24,6 +26,8 @@ def read(path: Path) -> Recording:
     length_unit, time_unit = header.get_xyzt_units()
     # A step of exactly 1 is what writers put when they know nothing.
     column, row, _, step = (round(float(size), 6) for size in header["pixdim"][1:5])
+    if re.search(_ECHOCP, path.name):
+        column = row = 1
     spacing_mm = fps = None
     if length_unit in _MILLIMETRES and row > 0 and column > 0 and (row, column) != (1, 1):
         spacing_mm = (row * _MILLIMETRES[length_unit], column * _MILLIMETRES[length_unit])
