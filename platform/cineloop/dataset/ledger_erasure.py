@@ -74,8 +74,8 @@ def _folders(location: str, present: set[str]) -> set[str]:
     own = set(ledger.folder_names(location))
 
     def is_left_behind(folder: str) -> bool:
-        if not (marker := home("ledgers") / folder / ledger.PLACE).exists():
-            return not own & present
+        if not (marker := home("ledgers") / folder / ledger.PLACE).exists():  # format 1 kept only the dataset's name
+            return not own & present or folder[:-8] in {name[:-8] for name in own}
         place = os.fsdecode(marker.read_bytes())
         return not own & present if place.startswith(S3) else not is_dataset(moved_with_home(place))
 
