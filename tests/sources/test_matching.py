@@ -215,6 +215,19 @@ def test_a_name_repeated_over_a_patients_files_is_no_label(settled):
         settled(sheet, files, ["who"])
 
 
+@pytest.mark.parametrize(
+    "rows", ["A11,1 | 0021,2 | A31,3", "A11,ANN LEE | 0021,Bo Wu", "A11,Ng | A12,Ng | 0021,Wu | A31,Ito | A41,Roy"]
+)
+def test_a_few_ids_or_names_are_no_label(settled, rows):
+    with pytest.raises(InputError, match="nearly every patient"):
+        settled(f"accession,who | {rows}", FILES | {"f": Tags("4", "4.1", None, "A41")}, ["who"])
+
+
+@pytest.mark.parametrize("header", ["study_dt", "DOS", "Date of service", "Date performed", "TTE exam date/time"])
+def test_a_visits_date_is_known_by_its_usual_headers(settled, header):
+    assert settled(f"mrn,{header},diagnosis | 1,2021-04-03,mild").scans["diagnosis"].to_list()[:2] == [None, MILD]
+
+
 @pytest.mark.slow
 def test_an_export_is_labelled_by_visit_and_keeps_no_accession_number_or_date(tmp_path):
     (source := tmp_path / "export").mkdir()

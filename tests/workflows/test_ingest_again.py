@@ -275,6 +275,40 @@ def test_a_dataset_of_format_1_takes_a_further_ingest_and_gains_its_clips(source
     assert Dataset.open(dataset, old.version).fingerprint == old.fingerprint
 
 
+def test_a_label_that_format_1_misread_goes_with_its_sheet(source, dataset, monkeypatch):
+    monkeypatch.setenv("CINELOOP_ID_KEY", "stored")
+    old = Dataset.open(shutil.copytree(FORMAT_1, dataset)).images
+    write_format_1_source(source)
+    sheet = source / "labels.csv"
+    sheet.write_text(sheet.read_text().replace("diagnosis", "Severity (mitral regurgitation)"))
+    new = Dataset.open(ingest(source, dataset).dataset).images
+    assert [(it["diagnosis"].count(), it["grade"].count()) for it in (old, new)] == [(3, 1), (0, 1)]
+
+
+def diagnoses(ingested):
+    return files_of(ingested).join(stills(ingested.dataset), on="image").sort("file")["diagnosis"].to_list()
+
+
+@pytest.mark.parametrize("later", ["source", "later"])
+@pytest.mark.parametrize("date", [{}, {"date": "2024-03-31"}])
+def test_a_returning_patients_row_stays_with_the_study_that_it_meant(source, dataset, tmp_path, later, date):
+    sheet = write_sheet(tmp_path / "clinic.csv", [{"patient": "P", "diagnosis": "mild"} | date])
+    for number, folder in enumerate((source, tmp_path / later)):
+        write_dicom(folder / f"visit{number}", number, PatientID="P", StudyDate="20240331")
+        result = ingest(folder, dataset, labels=sheet)
+    assert diagnoses(result)[-1] is None
+    assert "ambiguous" in result.summary()
+    assert diagnoses(ingest(source, dataset, labels=sheet))[0] == "early"
+
+
+def test_untagged_files_of_a_later_visit_are_another_study(dataset, tmp_path):
+    for year, cell in ((2023, "mild"), (2024, "severe")):
+        write_picture(tmp_path / f"{year}/P/a.png", still(year))
+        write_sheet(tmp_path / f"{year}/labels.csv", [{"patient": "P", "date": f"{year}-01-02", "diagnosis": cell}])
+        ingest(tmp_path / str(year), dataset)
+    assert sorted(stills(dataset)["diagnosis"]) == ["early", "significant"]
+
+
 def test_a_forgotten_patient_is_kept_out_whoever_names_them(source, dataset):
     write_dicom(source / "a", 0, PatientID="Kept")
     first, keyed = ingest(source, dataset), decode.Pseudonyms.load()

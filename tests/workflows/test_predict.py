@@ -28,6 +28,14 @@ def rows(done):
     return pl.read_csv(done.predictions)
 
 
+@pytest.mark.parametrize("sheet", ["file,patient\n", "file,patient\nx.png,1", "mrn,view\n", "mrn,view\nX,A4C"])
+def test_a_sheet_that_matches_nothing_stops_it_only_if_it_was_named(model, scans, tmp_path, sheet):
+    (scans / "labels.csv").write_text(sheet)
+    assert cineloop.predict(model, scans, out=tmp_path / "out").counts["ok"] == 5
+    with pytest.raises(InputError, match=r"No row|no rows"):
+        cineloop.predict(model, scans, out=tmp_path / "out", labels=scans / "labels.csv")
+
+
 @pytest.mark.slow
 def test_processes_and_chunks_change_nothing_and_a_bad_file_stops_nothing(model, scans, tmp_path, monkeypatch):
     (scans / "study/2.png").write_bytes((scans / "study/2.png").read_bytes()[:500])

@@ -19,7 +19,7 @@ from cineloop.labels import READY_MADE, Label
 from cineloop.schemas.tables import Stored
 from cineloop.sources.labelling import Settled, settle
 from cineloop.sources.listing import Source
-from cineloop.sources.matching import VISIT_TAGS
+from cineloop.sources.matching import ELSEWHERE, VISIT_TAGS
 from cineloop.sources.problems import Problem, counted
 
 WITHDRAWN = "no longer in the dataset"
@@ -67,12 +67,26 @@ class Drafter:
     def settle(self, jobs: pl.DataFrame) -> Settled:
         # A patient id that only echoed the tag does not hold against a tag that now tells two people apart.
         told = pl.when(pl.col("given_patient").ne_missing(pl.col("patient_tag"))).then("given_patient")
-        earlier = self.basis.records.select("image", earlier_patient=told, earlier_study="given_study")
+        earlier = self.basis.records.select("image", earlier_patient=told, earlier_study="given_study", is_stored=True)
         opened = pl.when(pl.col("image").is_not_null())
         tags = jobs.select("file", "image", opened.then("patient_tag"), "study_tag", *VISIT_TAGS)
         tags = tags.join(earlier, on="image", how="left", maintain_order="left")
         layout = self.source.layout
-        return settle(self.source, tags, partial(self.pseudonyms.of_id, realm=layout.name * layout.own_ids))
+        alias = partial(self.pseudonyms.of_id, realm=layout.name * layout.own_ids)
+        return settle(self.source, tags, alias, self._elsewhere(jobs))
+
+    def _elsewhere(self, jobs: pl.DataFrame) -> pl.DataFrame:
+        """The dataset's other images, whose studies a row may mean as well. Only a receipt knows a study's date."""
+        is_replaced = is_in(jobs["origin"], "origin") & pl.col("patient_tag").is_null()
+        others, sheet = self.basis.records.filter(~is_in(jobs["image"], "image"), ~is_replaced), self.source.sheet
+        if others.is_empty() or not sheet or sheet.key == "file":
+            return ELSEWHERE
+        others = others.join(self._dates, left_on="latest_id", right_on="image", how="left")
+        return others.select("date_tag", patient="given_patient", study="given_study")
+
+    @cached_property
+    def _dates(self) -> pl.DataFrame:
+        return self.basis.receipts().select("image", "date_tag").drop_nulls()
 
     def draft(self, jobs: pl.DataFrame, set_aside: pl.DataFrame) -> Draft:
         source, previous, earlier = self.source, self.basis.dataset, self.basis.records
@@ -100,6 +114,13 @@ class Drafter:
 
         keyed = partial(self.pseudonyms.of, "label sheet")
         sheet = keyed(source.sheet.name) if source.sheet else None
+        for name in sorted(source.sheet.not_ours if source.sheet else ()):
+            # Format 1 read such a header as ours. A label that was corrected since stays.
+            of_sheet = (pl.col("preprocessing") == 1) & is_in(scans["image"], "image") & (pl.col("sheet") == sheet)
+            misread = (of_sheet & (pl.col(name) == pl.col(f"source_{name}"))).fill_null(False)
+            if count := len(earlier.filter(misread)):
+                earlier = earlier.with_columns(pl.when(~misread).then(pl.col(name, f"source_{name}")))
+                remarks.append(f"The {name} of {counted(count, 'image')} came from a misread header, and was removed.")
         masks_are_named = "mask" in (*source.layout.scans.columns, *(source.sheet.rows.columns if source.sheet else ()))
         # A split scheme holds patients out too, so models may have trained on the pool beside it.
         pooled = unsettle_pool(earlier, list(known.values())) if self.basis.folds.is_empty() else earlier

@@ -40,7 +40,15 @@ def merge(
     # A blank cell removes a label, and so does a row that has gone from its sheet. Another sheet's silence does not,
     # nor does a row that excludes, nor a row that a moved file has left behind.
     has_row, moved = pl.col("has_row") & ~pl.col("excluded"), pl.col("origin") != before["origin"]
-    row_has_gone = ~pl.col("has_row") & ~pl.col("_exported") & ~moved & (before["sheet"] == pl.lit(sheet, pl.String))
+    # Format 1 put a row on all of its patient's studies, wherever they lay.
+    left_behind = moved & ~(pl.col("in_doubt").is_not_null() & (before["preprocessing"] == 1))
+    row_has_gone = (
+        ~pl.col("has_row") & ~pl.col("_exported") & ~left_behind & (before["sheet"] == pl.lit(sheet, pl.String))
+    )
+    # A row that meant a patient's only study keeps meaning it when they come back.
+    studies = earlier.filter(pl.col("sheet") == pl.lit(sheet, pl.String)).select("patient", "study").unique()
+    had_one = before["patient"].is_in(studies.filter(pl.col("patient").is_unique())["patient"].implode())
+    row_has_gone &= ~(pl.col("in_doubt").fill_null(False) & had_one & before["given_study"].is_not_null())
     scans = scans.with_columns(
         _clears=has_row | row_has_gone.fill_null(False),
         sheet=pl.when(has_row).then(pl.lit(sheet, pl.String)).when(~moved).then(before["sheet"]),

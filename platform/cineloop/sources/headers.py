@@ -19,11 +19,8 @@ COLUMNS = {
         "patient": "patient patientid patientno patientnumber subjectid subject mrn patientmrn medicalrecordnumber "
         "hospitalnumber ptid",
         "study": "study studyinstanceuid studyuid studyid",
-        "accession": "accession accessionnumber accessionno accessionnum accessionnr accessionid accno accnum acc "
-        "studyaccession",
-        "date": "studydate echodate examdate scandate ttedate dateofstudy dateofecho dateofexam dateofscan "
-        "examinationdate dateofexamination studydatetime acquisitiondate proceduredate visitdate dateofvisit date "
-        "datetime",
+        "accession": "accession accessionnumber accessionno accno accnum acc",
+        "date": "studydate echodate examdate date datetime dos",
         "view": "view viewlabel",
         "diagnosis": "asseverity aorticstenosis diagnosis diagnosislabel severity",
         "grade": "pfograde shuntgrade pfolevel grade",
@@ -31,6 +28,12 @@ COLUMNS = {
         "split": "split",
         "mask": "mask maskfile maskpath",
     }.items()
+}
+# Left unread, such a column would let a row fall on another visit. These rank after the other names but `date`.
+VISIT = "(study|echo|tte|tee|toe|exam|examination|scan|acquisition|procedure|visit|service|imaging)"
+VISIT_HEADERS = {
+    "accession": rf"({VISIT}|order|pacs|ris)?accession(number|no|num|nr|id)?",
+    "date": rf"{VISIT}+(date|dt|dttm)(time)?|date(time)?((of)?{VISIT}+|performed)|performed(date|on)",
 }
 # These headers fit any finding, so the words around them, or else the cells, must fit ours.
 GENERIC = ("diagnosis", "diagnosislabel", "severity", "grade")
@@ -54,10 +57,11 @@ IDENTIFYING = re.compile(
     r"^(patients?|pt|subject|full|first|last|given|family|sur|fore)?name$|^dob$|birth(?!weight)|^accession"
 )
 NEVER_LABELS = {
-    "an id": r"\b(id|uid|uuid|mrn|ssn|nhs|identifier)$|\b(patient|record|hospital|study|case) (no|nr|number)\b",
+    "an id": r"\b(id|uid|uuid|mrn|ssn|nhs|identifier|pseudonym)$|^(pt|pid|person|participant)$|"
+    r"\b(patient|pat|pt|subject|participant|record|chart|hospital|nhs|study|case) (no|nr|num|number|code|key)\b",
     "a date": r"\b(date|datetime|timestamp|dos)\b",
-    "a name or an address": r"\b(initials|address|phone|telephone|e ?mail|postcode|zip( code)?|physician|doctor|"
-    r"sonographer|cardiologist|operator)( name)?$",
+    "a name or an address": r"\b((patient|pt|last|first|family)( s)? name|initials|address|phone|telephone|e ?mail|"
+    r"postcode|zip( code)?|physician|doctor|sonographer|cardiologist|operator)( name)?$",
     "free text": r"\b(comments?|notes?|remarks?|text|narrative|history)$",
 }
 
@@ -89,12 +93,12 @@ def meaning(header: str, names: Names = COLUMNS) -> tuple[str, int] | None:
                 return column, 0
     for spelled in (letters(header), stem):
         for column, words in names.items():
-            if spelled not in words:
+            if spelled not in words and not re.fullmatch(VISIT_HEADERS.get(column, "$^."), spelled):
                 continue
             other = {*OTHER_THINGS.split(), *["name"] * (column == "patient"), *["date"] * (column in KEYS)}
             fits = is_neutral(remark) if spelled in GENERIC else not other & set(remark.split())
             if fits or spelled != stem:
-                return column, words.index(spelled)
+                return column, words.index(spelled) if spelled in words else 2
     return None
 
 

@@ -22,8 +22,8 @@ RESERVED = {
     *tables.Images.column_names(),
     *tables.Receipts.column_names(),
     *COLUMNS,
-    *f"row status reason frame pixels scheme hidden opened excluded included has_row whole_patient {EXPORTED_FROM} "
-    "exported files images earlier_patient earlier_study id_tag accession_tag date_tag".split(),
+    *f"row status reason frame pixels scheme hidden opened excluded included has_row in_doubt is_stored "
+    f"whole_patient {EXPORTED_FROM} exported files images earlier_patient earlier_study".split(),
 } - {label.name for label in READY_MADE}
 RESERVED_FORMS = r"(source|given|mask|p)_.*"
 MAX_NAME_LENGTH = 64
@@ -133,6 +133,10 @@ def is_another_finding(label: Label, counts: Counts) -> bool:
     findings = sum(counts[text] for text in counts if known(text) not in (None, label.classes[0]))
     telling = sum(n for text, n in foreign.items() if re.search(r"^(grade)?(4|iv)|trace|trivial", class_key(text)))
     return sum(foreign.values()) > findings or telling >= max(2, 0.03 * sum(counts.values()))
+
+
+def is_full_name(text: str) -> bool:
+    return bool(re.fullmatch(r"\D{2,} \D{2,}", text)) and len(text.split()) < 4 and (text.istitle() or text.isupper())
 
 
 def _filled(counts: Counts, spec: Spec, known: Label | None) -> Counts:
@@ -271,9 +275,7 @@ def _refuse_private(where: str, counts: Counts, spec: Spec, at_least: int = 1) -
     what = next((what for what, count in shares.items() if 2 * count > total), None)
     if is_number and different >= max(20, total) and sorted(numbers.values()) == list(range(1, different + 1)):
         what = "row numbers"
-    if different > max(3, 0.7 * total) and all(
-        re.fullmatch(r"\w+( \w[\w.'-]*){1,2}", t) and t.istitle() for t in counts
-    ):
+    if different > max(3, 0.7 * total) and all(map(is_full_name, counts)):
         what = what or "names"
     if not is_number and (different > MAX_CLASSES or different > max(7, 0.7 * total)):
         what = what or f"ids, names or free text ({different:,} different values in {total:,} cells)"

@@ -8,8 +8,10 @@ import polars as pl
 from cineloop.errors import InputError
 from cineloop.labels import Label
 from cineloop.sources.cells import KEPT
+from cineloop.sources.label_columns import is_full_name
 from cineloop.sources.listing import Source
 from cineloop.sources.matching import (
+    ELSEWHERE,
     LINKS,
     TWO_PEOPLE,
     VISIT_TAGS,
@@ -38,6 +40,7 @@ class Settled:
     """`scans` has `file`, `image`, `patient`, `study`, the columns that layout or sheet has, and what a row says:
 
     - `has_row`: one speaks of the file, so that a null is a blank cell.
+    - `in_doubt`: one may mean it, or another study. It is false if one names another study of its patient.
     - `excluded`, `included`: its split is `exclude`, or `include`.
     - `whole_patient`: that row names only a patient.
     """
@@ -71,12 +74,12 @@ def identify(source: Source, tags: Mapping[str, Tags]) -> pl.DataFrame:
     return scans.select("file", *IDS, maneuver="maneuver" if "maneuver" in scans.columns else pl.lit(None, pl.String))
 
 
-def settle(source: Source, tags: pl.DataFrame, alias: Alias) -> Settled:
+def settle(source: Source, tags: pl.DataFrame, alias: Alias, elsewhere: pl.DataFrame = ELSEWHERE) -> Settled:
     """The sheet comes first, then the layout, then what an earlier ingest was told, then the file's tags.
 
     Args:
         tags: A table of TAGS and any of VISIT_TAGS, in aliases, with one row a scan. Copies of one scan share an
-            `image`, and a file that gave no image has none.
+            `image`, and a file that gave no image has none. `is_stored` may mark those that the dataset has.
     """
     given = source.layout.scans.drop("mask", strict=False)
     given = given.with_columns(aliased(given[kind], kind, alias) for kind in IDS if kind in given.columns)
@@ -85,19 +88,24 @@ def settle(source: Source, tags: pl.DataFrame, alias: Alias) -> Settled:
         *(pl.coalesce(pl.col(f"^{kind}$"), f"earlier_{kind}", f"{kind}_tag").alias(kind) for kind in IDS),
         image=pl.coalesce("image", "file"),
         id_tag=pl.coalesce("id_tag", "patient_tag"),
+        is_stored=pl.coalesce(pl.col("^is_stored$"), False),
         opened=pl.col("image").is_not_null(),
         **dict.fromkeys(("excluded", "included", "whole_patient", "has_row"), False),
+        in_doubt=pl.lit(None, pl.Boolean),
     )
     scans, problems = _with_patient_of_study(scans), list[Problem]()
     labels = {label.name: label for label in source.layout.labels}
     if sheet := source.sheet:
-        claims, problems = _claims(source, sheet, scans, alias)
+        claims, problems = _claims(source, sheet, scans, alias, elsewhere)
         scans, claims = _with_exclusions(_with_ids(sheet, scans, claims), claims)
-        claims = claims.join(scans.select("file", "_patient", "_study"), on="file", maintain_order="left")
+        claims = claims.join(scans.select("file", "id_tag", "_patient", "_study"), on="file", maintain_order="left")
+        for label in sheet.labels:
+            if label.name in sheet.new_labels and not label.closed:
+                _refuse_ids(sheet, label, claims, alias)
         labels |= {label.name: _with_level(sheet, label, claims) for label in sheet.labels}
         scans, found = _with_labels(sheet, [labels[label.name] for label in sheet.labels], scans, claims)
         problems += found
-    return Settled(scans.drop("opened", *list(TAGS)[2:], *VISIT_TAGS), problems, tuple(labels.values()))
+    return Settled(scans.drop("opened", "is_stored", *list(TAGS)[2:], *VISIT_TAGS), problems, tuple(labels.values()))
 
 
 def renamed_together(patient: str, tag: str) -> pl.Expr:
@@ -116,7 +124,9 @@ def _with_patient_of_study(scans: pl.DataFrame) -> pl.DataFrame:
     return scans.with_columns(pl.col("patient").fill_null(pl.when(pl.col("study_tag").is_not_null()).then(theirs)))
 
 
-def _claims(source: Source, sheet: Sheet, scans: pl.DataFrame, alias: Alias) -> tuple[pl.DataFrame, list[Problem]]:
+def _claims(
+    source: Source, sheet: Sheet, scans: pl.DataFrame, alias: Alias, elsewhere: pl.DataFrame
+) -> tuple[pl.DataFrame, list[Problem]]:
     """Each row beside each file that it speaks of, with `_by` and `_doubt` as `Matcher.links` gives them.
 
     A row also stands beside its patient's other files, for what holds for a whole patient. There `_by` is null.
@@ -126,9 +136,9 @@ def _claims(source: Source, sheet: Sheet, scans: pl.DataFrame, alias: Alias) -> 
     others = links.select(list(LINKS)).clear()
     if sheet.key != "file":
         matcher = Matcher(sheet, rows, scans, alias)
-        links = matcher.links()
+        links = matcher.links(elsewhere)
         problems += matcher.problems
-        if links.is_empty() and scans["opened"].any():
+        if links.is_empty() and source.must_match and scans["opened"].any():
             raise InputError("\n".join([_matches_nothing(sheet), *(it.message for it in matcher.problems if it.rows)]))
         others = matcher.others(links)
     unclear = [row for it in (*source.problems, *problems) if it.kind == "ambiguous row" for row in it.rows]
@@ -197,24 +207,32 @@ def _with_ids(sheet: Sheet, scans: pl.DataFrame, claims: pl.DataFrame) -> pl.Dat
     return scans.with_columns(PATIENT, STUDY)
 
 
+def _refuse_ids(sheet: Sheet, label: Label, claims: pl.DataFrame, alias: Alias) -> None:
+    """In a small sheet, only the patients show that a column holds their ids or names."""
+    claims = claims.drop_nulls(["_by", label.name])
+    values, cells = pl.col(label.name), claims[label.name]
+    as_id = aliased(cells.cast(pl.String), "patient", alias)
+    is_id = cells.n_unique() > 1 and (as_id.eq_missing(claims["patient"]) | as_id.eq_missing(claims["id_tag"])).all()
+    fewest = 2 if all(map(is_full_name, label.classes)) else 4
+    is_unique = label.kind == "class" and cells.n_unique() >= max(fewest, 0.81 * claims["_patient"].n_unique())
+    if is_id or (is_unique and claims.select((values.n_unique().over("_patient") == 1).all()).item()):
+        raise InputError(
+            f"{sheet.name}: nearly every patient has a {label.name} of their own, as with ids, names or free text, "
+            "and those are never stored as labels. Leave it out, or give its classes in --label-spec."
+        )
+
+
 def _with_level(sheet: Sheet, label: Label, claims: pl.DataFrame) -> Label:
     """A new label is a study's, unless a sheet of files shows it to be a file's or gives too little to tell."""
     if label.name not in sheet.new_labels:
         return label
     values = pl.col(label.name)
     claims = claims.drop_nulls(["_by", label.name])
-    different, patients = claims[label.name].n_unique(), claims["_patient"].n_unique()
-    is_unique = label.kind == "class" and different > max(7, 0.8 * patients)
-    if is_unique and claims.select((values.n_unique().over("_patient") == 1).all()).item():
-        raise InputError(
-            f"{sheet.name}: nearly every patient has a {label.name} of their own, as with ids, names or free text, "
-            "and those are never stored as labels. Leave it out, or give its classes in --label-spec."
-        )
     if sheet.key != "file":
         return label
     studies = claims.group_by("_study").agg(values.n_unique().alias("_values"), _files=pl.col("image").n_unique())
     repeats = (studies["_files"] > 1).sum()
-    is_evident = repeats >= min(3, len(studies)) and different > 1
+    is_evident = repeats >= min(3, len(studies)) and claims[label.name].n_unique() > 1
     never_differs = (studies["_values"] == 1).all()
     return label if never_differs and is_evident else label.model_copy(update={"level": "file"})
 
@@ -230,6 +248,8 @@ def _with_labels(
     of_one_patient = doubt.is_null() | ((doubt != TWO_PEOPLE) & (pl.col("_patient").n_unique().over("row") == 1))
     speaks = is_sure if of_a_study else pl.col("_by").is_not_null() & of_one_patient
     scans = scans.with_columns(pl.col("has_row") | pl.col("image").is_in(claims.filter(speaks)["image"].implode()))
+    matched = claims.filter(pl.col("_by").is_not_null().any().over("row")).group_by("image")
+    scans = scans.update(matched.agg(in_doubt=(doubt != TWO_PEOPLE).any()), on="image")
 
     is_withheld = pl.any_horizontal(~of_one_patient, *(pl.col(name).is_not_null() for name in of_a_study))
     withheld = claims.filter(doubt.is_not_null() & is_withheld).group_by("_doubt", maintain_order=True)

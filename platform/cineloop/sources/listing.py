@@ -39,6 +39,7 @@ class Source:
     links: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=LINKS))
     problems: list[Problem] = field(default_factory=list)
     real_names: dict[str, str] = field(default_factory=dict)
+    must_match: bool = True
 
     def path(self, file: str) -> Path:
         return self.root / self.real_names.get(file, file)
@@ -92,8 +93,10 @@ def describe(
     for flag, given in {"--keep-columns": keep, "--label-columns": columns, "--label-spec": request.spec}.items():
         if given and not sheet_path:
             raise InputError(f"{flag} names columns of a sheet, and there is none. Name it with --labels.")
-    request = LabelRequest(columns, request.spec, (*request.known, *layout.labels))
+    request = replace(request, columns=columns, known=(*request.known, *layout.labels))
     sheet = read_sheet(sheet_path, keep, request) if sheet_path else None
+    if sheet and sheet.rows.is_empty() and request.must_match:
+        raise InputError(f"{sheet_path} has a header but no rows. Fill it in, or take it away.")
     problems = [*layout.problems, *(sheet.problems if sheet else [])]
     if sheets and not sheet and layout.name == "folder":
         problems.append(Problem(kind="note", message=f"To take labels from {some(sheets)}, name it with --labels."))
@@ -108,7 +111,7 @@ def describe(
     if sheet and sheet.key == "file":
         entries, links, found = _link_files(sheet, entries, readable.filter(~is_sheet)["file"], root.name)
         problems += found
-        if links.is_empty():
+        if links.is_empty() and request.must_match:
             example = "".join(f", such as {file!r}," for file in sheet.rows["file"].drop_nulls().head(1))
             causes = [problem.message for problem in found if problem.kind == "ambiguous row"]
             fix = (
@@ -131,7 +134,8 @@ def describe(
         .when(~file.is_in(layout.scans["file"].implode()))
         .then(pl.lit("stray file"))
     )
-    return Source(root, layout, entries.with_columns(reason=pl.coalesce("reason", reason)), sheet, links, problems)
+    entries = entries.with_columns(reason=pl.coalesce("reason", reason))
+    return Source(root, layout, entries, sheet, links, problems, must_match=request.must_match)
 
 
 def _as_known(layout: Layout, known: Sequence[Label]) -> Layout:

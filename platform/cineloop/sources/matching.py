@@ -19,6 +19,8 @@ from cineloop.sources.spelling import plain_id
 SUFFIX = re.compile(r"(\.nii)?\.[A-Za-z][A-Za-z0-9]{1,4}$")
 LINKS = {"row": pl.Int64, "file": pl.String}
 VISIT_TAGS = dict.fromkeys(("id_tag", "accession_tag", "date_tag"), pl.String)
+# The dataset's images that are not in this source.
+ELSEWHERE = pl.DataFrame(schema=dict.fromkeys(("patient", "study", "date_tag"), pl.String))
 TWO_PEOPLE = "two people have that patient id, from different issuers. Name the study by its accession number"
 
 # The name to use for a kind of id, such as "patient", and the id as written.
@@ -127,7 +129,7 @@ class Matcher:
         self.scans = scans.with_columns(_folder_date=dates)
         self.of_patient, self._patient_by_folder = self._link(rows, "patient", ("patient", "patient_tag", "id_tag"))
 
-    def links(self) -> pl.DataFrame:
+    def links(self, elsewhere: pl.DataFrame) -> pl.DataFrame:
         """`row`, `file`, `_by` (the column that matched) and `_doubt`: why the row's study is not known, if so."""
         found = pl.DataFrame(schema=LINKS | {"_by": pl.String})
         steps = {"study": self._by_study, "accession": self._by_accession, "date": self._by_date}
@@ -138,8 +140,15 @@ class Matcher:
 
         pairs = self._joined(found)
         day = pl.coalesce("date_tag", "_folder_date")
-        study = pl.struct("patient_right", pl.coalesce("study_right", day, "accession_tag"))
-        several, by = study.n_unique().over("row") > 1, pl.col("_by")
+        study = pl.struct("patient_right", pl.coalesce("study_right", day, "accession_tag", "_visit"))
+        by = pl.col("_by")
+        # Files that cannot tell their study are the row's, if it names one. Others may be a returning patient's.
+        is_rows_own = (pl.coalesce("study_right", "_visit") == pl.col("_visit")).fill_null(False)
+        may_mean = pl.when(by == "date").then(pl.col("date_tag") == pl.col("date_tag_there")).otherwise(~is_rows_own)
+        met = pairs.filter(by.is_in(["date", "patient"])).with_columns(patient=pl.coalesce("patient_right", "patient"))
+        met = met.join(elsewhere.unique(), on="patient", suffix="_there")
+        rivalled = met.filter(may_mean, pl.col("study_there").ne_missing(pl.col("study_right")))["row"].implode()
+        several = (study.n_unique().over("row") > 1) | pl.col("row").is_in(rivalled)
         rows_of_patient = pl.col("_visit").drop_nulls().n_unique().over("file") > 1
         doubt = (
             pl.when(pl.col("patient_tag").drop_nulls().n_unique().over("row", "id_tag") > 1)
@@ -155,7 +164,9 @@ class Matcher:
             .when((by == "accession") & (pl.struct("patient_tag", day).n_unique().over("row") > 1) & several)
             .then(pl.lit("several studies have that accession number. Add the patient and the date"))
         )
-        return pairs.select(*LINKS, "_by", _doubt=doubt)
+        has_no_id = pl.col("is_stored") & pl.col("study_right").is_null()  # and keeps its pseudonym
+        is_new_visit = (by == "patient") & is_rows_own & doubt.is_null() & ~has_no_id.any().over("row")
+        return pairs.select(*LINKS, _by=pl.when(is_new_visit).then(pl.lit("date")).otherwise(by), _doubt=doubt)
 
     def others(self, links: pl.DataFrame) -> pl.DataFrame:
         """Each row with its patient's other files, unless the links show that the sheet has its own ids."""
@@ -168,7 +179,7 @@ class Matcher:
     def _joined(self, links: pl.DataFrame) -> pl.DataFrame:
         """With each row's ids, and each file's. Where both have one, the file's ends in _right."""
         ids = self.rows.select("row", "patient", "study", "accession", "date", "_days", "_visit", "_study_as_accession")
-        tags = self.scans.select("file", "patient", "study", "patient_tag", *VISIT_TAGS, "_folder_date")
+        tags = self.scans.select("file", "patient", "study", "patient_tag", *VISIT_TAGS, "_folder_date", "is_stored")
         return links.join(ids, on="row").join(tags, on="file")
 
     def _by_study(self, rows: pl.DataFrame) -> pl.DataFrame:

@@ -30,6 +30,7 @@ class LabelRequest:
     columns: Sequence[str] = ()
     spec: str | Path | None = None
     known: Sequence[Label] = ()
+    must_match: bool = True  # or a sheet that matches no file is passed over
 
 
 NO_REQUEST = LabelRequest()
@@ -50,6 +51,12 @@ class Sheet:
     @property
     def key(self) -> str:
         return next(key for key in KEYS if key in self.rows.columns)
+
+    @property
+    def not_ours(self) -> set[str]:
+        """The ready-made labels that a header such as `Severity (mitral regurgitation)` resembles, and none gives."""
+        stems = {headers.split_remark(header)[0] for header in (*self.unread, *self.read_as)} & set(headers.GENERIC)
+        return {name for name in SUBJECTS if stems & set(COLUMNS[name])} - {label.name for label in self.labels}
 
     @property
     def names_visits(self) -> bool:
@@ -128,8 +135,6 @@ def _places(line: Line, names: Names, keep: Sequence[str], wanted: Sequence[Want
 
 
 def _check_columns(path: Path, cells: Cells, keep: Sequence[str], wanted: Sequence[Wanted]) -> None:
-    if cells.table.is_empty():
-        raise InputError(f"{path} has a header but no rows. Fill it in, or take it away.")
     found, written = cells.headers, [*dict.fromkeys(cells.headers.values()), *cells.others]
     missing = [(name, "keep") for name in keep if KEPT + name not in found]
     missing += [

@@ -15,6 +15,7 @@ from cineloop.errors import InputError
 from cineloop.report.page import write_page
 from cineloop.sources.labelling import identify
 from cineloop.sources.listing import Source, list_source
+from cineloop.sources.sheet import LabelRequest
 from cineloop.sources.spelling import as_text
 from cineloop.tasks.catalog import task_of
 from cineloop.tasks.loading import ModelLike, is_registered, load_model, pinned
@@ -114,11 +115,12 @@ def predict(
 
 
 def _list(input: str | Path, labels: str | Path | None, mirror: bool) -> tuple[Source, Folder]:
+    request = LabelRequest(must_match=bool(labels))
     if (root := absolute(input)).startswith(S3):
-        return list_remote_source(root, labels, (), dataset=""), Folder(root, mirror=mirror)
+        return list_remote_source(root, labels, (), "", request), Folder(root, mirror=mirror)
     if is_dataset(root):
         raise InputError(f"{input} is a dataset, and predict reads raw files. `cineloop evaluate` scores a dataset.")
-    source = list_source(input, labels)
+    source = list_source(input, labels, request=request)
     return source, Folder(str(source.root), source.real_names, mirror)
 
 
