@@ -22,6 +22,7 @@ RECIPES = {"view": "supervised", "stenosis": "diagnosis", "chambers": "segmentat
 FILES = {
     "exports/echo": "export",
     "labels.xlsx": "sheet",
+    "findings.csv": "findings",
     "exports/new": "new_scans",
     "new.csv": "new_sheet",
     "IM0001.dcm": "dicom",
@@ -70,6 +71,16 @@ class Given:
     def sheet(self):
         pl.read_csv(self.export / "labels.csv").write_excel(self.folder / "labels.xlsx")
         return self.folder / "labels.xlsx"
+
+    @cached_property
+    def findings(self):
+        """They follow the diagnosis, which the pictures show."""
+        grade = pl.col("diagnosis").replace_strict(GRADES, range(3))
+        ef = 60 - 15 * grade + pl.col("patient").rank("dense") % 5
+        columns = {"EF (%)": ef, "MR grade": grade.replace_strict(range(3), ("none", "mild", "severe"))}
+        sheet = pl.read_csv(self.export / "labels.csv").drop_nulls("diagnosis").select("file", "patient", **columns)
+        sheet.write_csv(self.folder / "findings.csv")
+        return self.folder / "findings.csv"
 
     @cached_property
     def new_scans(self):

@@ -73,14 +73,14 @@ class Terminal(ExitStack):
                 if command.__name__ == "train" and arguments[0]:
                     settings_for(arguments[0])
                 raise Parsed
-            result = command(*arguments, **options | self._less(command.__name__, *arguments))
+            result = command(*arguments, **options | self._less(command.__name__, options, *arguments))
             if run_id := getattr(result, "run_id", None):
                 self.placeholders["RUN_ID"] = run_id
             return result
 
         return guarded
 
-    def _less(self, command, subject=None, *_):
+    def _less(self, command, options, subject=None, *_):
         if command == "sweep":
             from cineloop.cluster.session import connect
 
@@ -90,6 +90,8 @@ class Terminal(ExitStack):
                 return {}
             case "train", "segmentation":
                 return FEW_STEPS | {"steps": 4, "workers": None}
+            case "train", "diagnosis" if options.get("label", "diagnosis") != "diagnosis":  # enough for the gate
+                return FEW_STEPS | {"steps": 80, "members": 1, "network": "tiny", "learning_rate": 0.02}
             case "train", _:
                 return FEW_STEPS | {"augmentation": "none", "workers": None}
             case "sweep", "labeled-size" | "gamma":

@@ -81,7 +81,9 @@ def test_predict_gives_evaluates_probabilities_though_a_file_was_sent_twice(mode
         rows = evaluate_model(each, selection, list(Split)).rows.join(files_of(ingested), "image")
         both = rows.join(pl.read_csv(result.predictions), "file")
         assert len(both) == len(pl.read_csv(tmp_path / "out/studies.csv")) == 6
-        np.testing.assert_allclose(both[CHANCES].to_numpy(), both["_probabilities"].to_numpy(), atol=1e-5)
+        np.testing.assert_allclose(
+            both[CHANCES].to_numpy(), both.select(f"_{name}" for name in CHANCES).to_numpy(), atol=1e-5
+        )
 
 
 def test_folders_are_studies_and_one_with_no_valve_view_is_non_diagnostic(model, tmp_path):

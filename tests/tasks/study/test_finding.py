@@ -1,5 +1,6 @@
 """The model of any label, on a toy: each view shows a disc twice, and the label is how far it shrank."""
 
+import contextlib
 import shutil
 
 import cv2
@@ -18,10 +19,14 @@ from cineloop.phantoms.cines import write_cines
 from cineloop.tasks.catalog import settings_for, task_of
 from cineloop.tasks.evaluation import evaluate_model
 from cineloop.tasks.selection import Selection
+from cineloop.tasks.start import Start
+from cineloop.tasks.study.finding import method as pairs_method
 from cineloop.tasks.study.finding.method import Bags, Pairs
 from cineloop.tasks.study.finding.network import PAIR_SHAPES, PairNetwork
-from cineloop.tasks.study.finding.pairs import cine_pairs, extremes, partners
+from cineloop.tasks.study.finding.pairs import cine_pairs, extremes, partners, rhythm
 from cineloop.tasks.study.finding.scale import Scale
+from cineloop.tasks.study.finding.studies import Studies
+from cineloop.tasks.study.finding.train import build
 from tests.builders import files_of, still, write_picture, write_sheet
 from tests.fitting import fitted
 
@@ -31,6 +36,12 @@ NO_TRAINING = QUICK | {"steps": 2}
 
 def disc(background, place, radius):
     return cv2.circle(background.copy(), (40 + 32 * place, 56), round(radius), 220, -1)
+
+
+def ingest(folder, *labels):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CINELOOP_ID_KEY", "one key, so that every run has the same splits and batches")
+        return cineloop.ingest(folder / "raw", folder / "data", label_columns=labels)
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +58,7 @@ def ingested(tmp_path_factory):
                 labels = {"shrinkage": shrinkage + 0.5, "diagnosis": ["amyloid", "normal"][shrinkage > 8]}
                 rows.append({"file": file, "patient": patient, "side": "LR"[place], **labels, "age": 30 + patient % 29})
     write_sheet(folder / "raw/labels.csv", rows)
-    return cineloop.ingest(folder / "raw", folder / "data", label_columns=["shrinkage", "diagnosis", "side", "age"])
+    return ingest(folder, "shrinkage", "diagnosis", "side", "age")
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +91,16 @@ def test_a_clips_pairs_run_forwards_and_its_extremes_are_the_ends_of_the_beat():
         assert (first.min(), second.max()) == (0, length - 1)
     beat = np.stack([disc(still(0), 0, radius) for radius in (12, 20, 15, 6, 9)])
     assert extremes(beat).tolist() == [[1, 3], [3, 1]]
+
+
+@pytest.mark.parametrize(("hertz", "plane"), [(0.8, 0), (1.5, 1), (2.2, 2)])
+def test_a_rhythm_shows_a_pulse_at_its_own_frequency_and_nothing_that_lies_still(hertz, plane):
+    seconds, clip = np.linspace(0, 1.2, 16), np.full((16, 20, 20), 100, np.uint8)
+    clip[:, :10] = (100 + 20 * np.sin(2 * np.pi * hertz * seconds + 1)).round()[:, None, None]
+    found = rhythm(clip, seconds)
+    assert found[:, 0, 0].argmax() == plane
+    assert found[plane, 0, 0] == pytest.approx(6 * 20 / 2, rel=0.15)
+    assert not found[:, 12:].any()
 
 
 def test_the_ensemble_answers_with_the_mean_of_its_members():
@@ -193,12 +214,31 @@ def test_what_cannot_be_learnt_is_refused_before_training(dataset, recipe, chang
 @pytest.mark.slow
 def test_it_sees_a_heart_rate_that_no_single_frame_shows(tmp_path):
     (tmp_path / "raw").mkdir()
-    write_cines(tmp_path / "raw", 50, 0)
-    ingested = cineloop.ingest(tmp_path / "raw", tmp_path / "data", label_columns=["heart_rate"])
+    write_cines(tmp_path / "raw", 70, 0)
+    ingested = ingest(tmp_path, "heart_rate")
     dataset = Dataset.open(ingested.dataset)
-    model = fitted("diagnosis", dataset, label="heart_rate", steps=300, **QUICK)
+    model = fitted("diagnosis", dataset, label="heart_rate", steps=150, **QUICK)
     evaluation = evaluate_model(model, Selection(dataset), [Split.TEST])
     assert evaluation.scores.values()["correlation"] > 0.7
     file, answer = evaluation.rows.join(files_of(ingested), "image")["file", "_answer"].row(0)
     result = cineloop.predict(model, tmp_path / "raw" / file, out=tmp_path / "out")
     assert pl.read_csv(result.predictions)["heart_rate"][0] == pytest.approx(answer, abs=0.01)
+
+
+def test_more_workers_than_validation_studies_each_take_a_step_without_waiting_for_the_host(
+    dataset, model, monkeypatch
+):
+    """On the meta device, where no value exists, so that any wait or any shape that follows the data fails."""
+    settings = settings_for("diagnosis", changes={"label": "shrinkage", "studies_per_step": 32} | NO_TRAINING)
+    settings = task_of(settings).plan(settings, selection := Selection(dataset), False)
+    studies = (Studies.of(selection, model.spec.label, [split]) for split in (Split.TRAIN, Split.VAL))
+    method = build(settings, model.spec, Start(model.spec.network), *studies, Worker(0, 32))
+    assert not len(method.validation.study)
+    for holder in (method, method.pool, method.train):
+        vars(holder).update({name: value.to("meta") for name, value in vars(holder).items() if torch.is_tensor(value)})
+    method.network.to("meta")
+    method.worker = Worker(device=torch.device("meta"))
+    batch = method.draw()
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())  # it knows no such device
+    monkeypatch.setattr(pairs_method, "mixed_precision", lambda _: contextlib.nullcontext())
+    method.loss(batch, method.network)[0].backward()

@@ -151,7 +151,7 @@ def _check_views(views: Sequence[str], whose: str) -> None:
     if len(set(valve_views(views))) < 2:
         raise InputError(
             f"{whose} {', '.join(views) or 'no views'}, but grading stenosis means telling PLAX or PSAX from other "
-            "views. Label some of each, or give a --view-model that knows them."
+            "views. Label some of each, give a --view-model that knows them, or do without: --method pairs."
         )
 
 

@@ -40,7 +40,7 @@ def probe(images: Tensor, size: int) -> Tensor:
 class Bags:
     """The pairs of some studies, a study after another, with like pairs side by side."""
 
-    read: Callable[[slice], np.ndarray]  # uint8 (pairs, 2, height, width)
+    read: Callable[[slice], np.ndarray]  # uint8 (pairs, planes, height, width): two frames, and any rhythm
     study: Tensor  # (pairs,) counting from 0
     seconds: Tensor  # (pairs,)
     views: Tensor  # bool (pairs, views): those that a pair may be, which are all if it has no label
@@ -115,7 +115,8 @@ class Pairs(Method[tuple[Tensor, ...]]):
         held = (rows.flatten() - self.held_from).clamp(0, len(self.pool.pixels) - 1)
         pairs = self.augment(self.pool.pixels.index_select(0, held) / 255, self.network.input_size)
         alone, rows = torch.rand(len(held), device=device) < SHARE_ALONE, held + self.held_from
-        pairs = torch.where(alone.view(-1, 1, 1, 1), pairs[:, :1], pairs)
+        lone = torch.cat([pairs[:, :1], pairs[:, :1], torch.zeros_like(pairs[:, 2:])], 1)
+        pairs = torch.where(alone.view(-1, 1, 1, 1), lone, pairs)
         return pairs, train.seconds[rows].masked_fill(alone, ALONE), train.views[rows], train.truth[studies]
 
     def loss(self, batch: tuple[Tensor, ...], ema: nn.Module) -> tuple[Tensor, dict[str, Tensor]]:

@@ -21,7 +21,7 @@ from cineloop.tasks.image.regression import rescale
 from cineloop.tasks.model import Model, Row
 from cineloop.tasks.study.finding.method import pooled, run_pairs
 from cineloop.tasks.study.finding.network import PairNetwork, PairShape
-from cineloop.tasks.study.finding.pairs import ALONE, UNORDERED, cine_pairs, extremes, partners
+from cineloop.tasks.study.finding.pairs import ALONE, UNORDERED, cine_pairs, extremes, partners, rhythm
 from cineloop.tasks.study.finding.scale import Calibration, Scale
 
 # How a cine is read, which is as near as can be to what the model trained on: cines, paired stills or first frames.
@@ -39,6 +39,7 @@ class FindingSpec(BaseModel, frozen=True):
     members: int = 1
     views: tuple[str, ...] = ()
     cines: Cines = "motion"
+    rhythms: int = 0  # none, unless it began by learning from cines
     attends: bool = True
     calibration: Calibration = Calibration()
     calibration_alone: Calibration = Calibration()  # for a study with no two frames to compare
@@ -47,8 +48,12 @@ class FindingSpec(BaseModel, frozen=True):
     def label(self) -> Label:
         return self.scale.label
 
+    @property
+    def planes(self) -> int:
+        return 2 + self.rhythms
+
     def build(self) -> PairNetwork:
-        return PairNetwork(self.network, self.members, len(self.scale.outputs), len(self.views))
+        return PairNetwork(self.network, self.members, len(self.scale.outputs), len(self.views), self.rhythms)
 
 
 class FindingModel(Model[FindingSpec]):
@@ -107,8 +112,11 @@ class FindingModel(Model[FindingSpec]):
         if len(clip) == 1:
             return {"digest": digest, "still": clip.tobytes(), "outputs": []}
         places = cine_pairs(len(clip)) if self.spec.cines == "motion" else extremes(clip)
-        seconds = seconds_between(places, numbers, fps) if self.spec.cines == "motion" else np.full(2, UNORDERED)
-        answer, attention = self._run(clip[places], seconds)
+        times, planes = times_of(numbers, fps), clip[places]
+        seconds = np.diff(times[places])[:, 0] if self.spec.cines == "motion" else np.full(2, UNORDERED)
+        if self.spec.rhythms and self.spec.cines == "motion":
+            planes = np.hstack([planes, rhythm(clip, times)[None].repeat(len(planes), 0)])
+        answer, attention = self._run(planes, seconds)
         outputs = [*(attention.softmax(0) @ answer).tolist(), attention.logsumexp(0).item()]
         return {"digest": digest, "still": b"", "outputs": outputs}
 
@@ -148,13 +156,14 @@ class FindingModel(Model[FindingSpec]):
         return self.answer(self.read(scans), [(scan.patient_id, scan.study_id) for scan in scans]).to_dicts()
 
     def _run(self, pairs: np.ndarray, seconds: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        pairs = np.pad(pairs, [(0, 0), (0, self.spec.planes - pairs.shape[1]), (0, 0), (0, 0)])  # stills have no rhythm
         answer, attention = run_pairs(self.network, torch.from_numpy(pairs), torch.from_numpy(seconds).float())
         return answer.cpu(), attention.cpu() * self.spec.attends
 
 
-def seconds_between(places: np.ndarray, numbers: Sequence[int], fps: float | None) -> np.ndarray:
-    """Of pairs of places in a clip, whose frames have those `numbers` in their file."""
-    return np.diff(np.array(numbers)[places])[:, 0] / (fps or USUAL_FPS)
+def times_of(numbers: Sequence[int], fps: float | None) -> np.ndarray:
+    """The seconds of a clip's frames, from their numbers in the file."""
+    return np.subtract(numbers, numbers[0]) / (fps or USUAL_FPS)
 
 
 def still_pairs(stills: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -13,6 +13,7 @@ from cineloop.networks.shapes import EncoderShape
 from cineloop.tasks.study.finding.pairs import ALONE
 
 TWIN_WIDTH = 128
+RHYTHM_SCALE = 12  # fainter, and a few dozen hearts are learnt by their shapes before their motion
 VIEW_GAIN = 2  # so that a short run can take those few weights far enough
 
 
@@ -38,21 +39,23 @@ class Outputs(NamedTuple):
 
 
 class PairNetwork(nn.Module):
-    """From pairs (batch, 2, size, size) in 0-1, and the seconds (batch,) from the first frame to the second.
+    """From (batch, 2 + rhythms, size, size) in 0-1, two frames and their clip's rhythm, and the seconds between.
 
     The members' features stand side by side under each head, whose output is thus the mean of theirs. Our own shapes
     take both frames as channels. An encoder of single frames, such as a pretrained one, sees each in turn.
     """
 
-    def __init__(self, shape: PairShape | EncoderShape, members: int, outputs: int, views: int) -> None:
+    def __init__(
+        self, shape: PairShape | EncoderShape, members: int, outputs: int, views: int, rhythms: int = 0
+    ) -> None:
         super().__init__()
         self.input_size = shape.input_size
         if isinstance(shape, PairShape):
             self.encoder, self.contrast, self.width = None, LocalContrast(shape.input_size), 8 * shape.width
-            self.members = nn.ModuleList(_stack(shape.width) for _ in range(members))
+            self.members = nn.ModuleList(_stack(4 + rhythms, shape.width) for _ in range(members))
         else:
             self.encoder, self.width = build_encoder(shape), TWIN_WIDTH
-            channels = 2 * self.encoder.channels + 1
+            channels = 2 * self.encoder.channels + 1 + rhythms
             self.members = nn.ModuleList(_layer(channels, TWIN_WIDTH, 1, 1) for _ in range(members))
         self.view_attention = nn.Parameter(torch.zeros(max(views, 1) + 1))  # of each view, and of a lone frame
         self.attention, self.view_head, self.head = (
@@ -84,11 +87,12 @@ class PairNetwork(nn.Module):
 
     def _planes(self, pairs: Tensor, seconds: Tensor) -> Tensor:
         pairs = unchanged(pairs, self.input_size)
-        frames = (self.encoder or self.contrast)(pairs.flatten(0, 1)[:, None].contiguous())
+        frames = (self.encoder or self.contrast)(pairs[:, :2].flatten(0, 1)[:, None].contiguous())
         first, second = frames.unflatten(0, (-1, 2)).unbind(1)
         time = (seconds.sign() * seconds.abs().sqrt()).view(-1, 1, 1, 1).expand(-1, 1, *first.shape[2:])
         brightness = [] if self.encoder else [4 * pairs[:, :1] - 1]  # which local contrast leaves out
-        planes = torch.cat([(first + second) / 2, first - second, time.to(first), *brightness], 1)
+        rhythm = [RHYTHM_SCALE * unchanged(pairs[:, 2:], first.shape[-1])] if pairs.shape[1] > 2 else []
+        planes = torch.cat([(first + second) / 2, first - second, time, *brightness, *rhythm], 1)
         return planes.contiguous(memory_format=torch.channels_last)
 
 
@@ -101,8 +105,8 @@ class _Residual(nn.Module):
         return features + self.layer(features)
 
 
-def _stack(width: int) -> nn.Sequential:
-    layers = nn.Sequential(_layer(4, width, 4, 2))
+def _stack(inputs: int, width: int) -> nn.Sequential:
+    layers = nn.Sequential(_layer(inputs, width, 4, 2))
     for channels in (2 * width, 4 * width, 8 * width):
         layers.extend(nn.Sequential(_layer(channels // 2, channels, 3, 2), _Residual(channels)))
     return layers

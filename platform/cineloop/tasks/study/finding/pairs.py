@@ -5,6 +5,7 @@ import numpy as np
 
 GAPS, STARTS = (1, 2, 4, 8), 4  # in a clip's frames: from a valve's flick to half a beat
 UNORDERED, ALONE = 0.0, -1.0  # in place of the seconds between two frames: two stills, and a frame with no partner
+HERTZ, RHYTHM_GAIN = (0.8, 1.5, 2.2), 6
 LEAST_LIKENESS = 0.2
 NEAR_FIELD = 0.3  # of the height: the chest wall, which hardly moves
 MOST_STILLS = 256  # matched at once
@@ -14,6 +15,17 @@ def cine_pairs(length: int) -> np.ndarray:
     """Places (pairs, 2) in a clip of two or more frames, the earlier first."""
     starts = {gap: np.unique(np.linspace(0, length - 1 - gap, STARTS).round()) for gap in GAPS if gap < length}
     return np.array([(start, start + gap) for gap, some in starts.items() for start in some], int)
+
+
+def rhythm(clip: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+    """How strongly each part of a clip pulses at each of HERTZ, as uint8 pictures (frequencies, height, width).
+
+    Two frames say little of a rate or of a wall's whole excursion, since the phase of either is unknown.
+    """
+    frames = np.stack([cv2.blur(frame, (3, 3)) for frame in clip]).astype(np.float32)
+    turns = 2 * np.pi * np.outer(HERTZ, seconds).astype(np.float32)
+    parts = (np.tensordot(wave, frames - frames.mean(0), 1) for wave in (np.cos(turns), np.sin(turns)))
+    return (np.hypot(*parts) * RHYTHM_GAIN / len(clip)).clip(max=255).astype(np.uint8)
 
 
 def extremes(clip: np.ndarray) -> np.ndarray:

@@ -13,11 +13,12 @@ from cineloop.analysis.class_scores import allowed_classes
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
 from cineloop.labels import Label, Split
+from cineloop.sources.stills import STILL_SIZE
 from cineloop.tasks.model import Row
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.study.finding.method import Bags
-from cineloop.tasks.study.finding.model import FindingModel, FindingSpec, seconds_between, still_pairs
-from cineloop.tasks.study.finding.pairs import cine_pairs
+from cineloop.tasks.study.finding.model import FindingModel, FindingSpec, still_pairs, times_of
+from cineloop.tasks.study.finding.pairs import cine_pairs, rhythm
 
 FILES_AT_A_TIME = 512
 
@@ -80,9 +81,18 @@ class Studies:
         table = np.concatenate(tables)
         places, positions, ids = table[:, :2].astype(int), table[:, 2:4].astype(int), self.files["image"]
 
+        timings = self.files["clip_frames", "fps"].rows()
+
         def read(rows: slice) -> np.ndarray:
-            frames = self.dataset.pixels(ids.gather(places[rows].ravel()), positions[rows].ravel())
-            return frames.reshape(-1, 2, *frames.shape[1:])
+            files, planes = places[rows], np.zeros((len(places[rows]), spec.planes, STILL_SIZE, STILL_SIZE), np.uint8)
+            for side in range(2):
+                planes[:, side] = self.dataset.pixels(ids.gather(files[:, side]), positions[rows, side])
+            cines = np.unique(files[table[rows, 4] > 0, 0]) if spec.rhythms else np.zeros(0, int)
+            for start in range(0, len(cines), FILES_AT_A_TIME):
+                some = cines[start : start + FILES_AT_A_TIME]
+                for file, clip in zip(some.tolist(), self._clips(self.files[some], whole=True), strict=True):
+                    planes[files[:, 0] == file, 2:] = rhythm(clip, times_of(*timings[file]))
+            return planes
 
         views = self.files["view"].cast(pl.String).fill_null("").to_list()
         allowed = allowed_classes(self.dataset.labels["view"], views, spec.views or ["any"])
@@ -94,12 +104,15 @@ class Studies:
         """Each study's files, and their clips or only their first frames. A part of the dataset is read at a time."""
         part = (pl.int_range(pl.len()) // FILES_AT_A_TIME).alias("part")
         for files in self.files.with_columns(part).with_columns(pl.first("part").over("study")).partition_by("part"):
-            lengths = files["clip_length"].to_numpy() if whole else np.ones(len(files), int)
-            positions = np.concatenate([np.arange(length) for length in lengths])
-            frames = self.dataset.pixels(files["image"].gather(np.arange(len(files)).repeat(lengths)), positions)
-            clips = iter(np.split(frames, lengths.cumsum()[:-1]))
+            clips = iter(self._clips(files, whole))
             for study in files.partition_by("study"):
                 yield study, [next(clips) for _ in range(len(study))]
+
+    def _clips(self, files: pl.DataFrame, whole: bool) -> list[np.ndarray]:
+        lengths = files["clip_length"].to_numpy() if whole else np.ones(len(files), int)
+        positions = np.concatenate([np.arange(length) for length in lengths])
+        frames = self.dataset.pixels(files["image"].gather(np.arange(len(files)).repeat(lengths)), positions)
+        return np.split(frames, lengths.cumsum()[:-1])
 
 
 def _pairs(files: pl.DataFrame, stills: np.ndarray, motion: bool) -> np.ndarray:
@@ -108,7 +121,7 @@ def _pairs(files: pl.DataFrame, stills: np.ndarray, motion: bool) -> np.ndarray:
     for file in np.flatnonzero(is_cine).tolist():
         numbers, fps = files["clip_frames", "fps"].row(file)
         places = cine_pairs(len(numbers))
-        found.append(np.column_stack([np.full(places.shape, file), places, seconds_between(places, numbers, fps)]))
+        found.append(np.column_stack([np.full(places.shape, file), places, np.diff(times_of(numbers, fps)[places])]))
     if not is_cine.all():
         places, seconds = still_pairs(stills[~is_cine])
         pairs = np.column_stack([np.flatnonzero(~is_cine)[places], np.zeros(places.shape), seconds])

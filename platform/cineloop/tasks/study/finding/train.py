@@ -23,12 +23,13 @@ from cineloop.tasks.study.budget import pairs_budget
 from cineloop.tasks.study.finding.method import Pairs, probe
 from cineloop.tasks.study.finding.model import Cines, FindingModel, FindingSpec
 from cineloop.tasks.study.finding.network import PAIR_SHAPES, PairShape
-from cineloop.tasks.study.finding.pairs import GAPS, STARTS
+from cineloop.tasks.study.finding.pairs import GAPS, HERTZ, STARTS
 from cineloop.tasks.study.finding.scale import Scale
 from cineloop.tasks.study.finding.studies import Studies
 from cineloop.tasks.study.settings import DiagnosisSettings
 from cineloop.tasks.trainer import Trainer
 
+MUON_RATE = 6e-3
 VALIDATION_PAIRS = 4_096  # unless that leaves a study less than a bag
 
 
@@ -60,7 +61,7 @@ def plan(settings: DiagnosisSettings, selection: Selection, gpu: bool) -> Diagno
     )
     studies = max(1, (settings.batch_size or budget.pairs) // planned(settings.bag_size))
     is_ours = isinstance((start := load_start(settings, PAIR_SHAPES)).shape, PairShape)
-    members = len({name.split(".")[1] for name in start.weights if name.startswith("members.")})
+    members = _members(start)
     if members and settings.members not in (None, members):
         raise InputError(f"{settings.start_from} has {members} members. Leave out --members.")
     settings = settings.filled(
@@ -68,6 +69,9 @@ def plan(settings: DiagnosisSettings, selection: Selection, gpu: bool) -> Diagno
         members=members or (budget.members if is_ours else 1),
         optimizer="muon" if is_ours else "adamw",
     )
+    rate_is_open = settings.learning_rate == DiagnosisSettings().learning_rate and not settings.start_from
+    if rate_is_open and settings.optimizer == "muon":
+        settings = settings.changed({"learning_rate": MUON_RATE})
     return plan_start(settings, selection)
 
 
@@ -85,11 +89,12 @@ def train(settings: DiagnosisSettings, selection: Selection, trainer: Trainer) -
         members=planned(settings.members),
         views=selection.label("view").classes_of(training.files["view"].drop_nulls().unique()),
         cines=_cines(training),
+        rhythms=len(HERTZ) if _cines(training) == "motion" else 0,
         attends=settings.pooling == "attention",
     )
-    if start.outputs:
+    if _members(start):
         spec = _continued(spec, load_model(planned(settings.start_from)).spec)
-    else:  # what it learnt of attention was for another question
+    if not start.outputs:  # what it learnt of attention was for another question
         start = replace(start, weights={k: v for k, v in start.weights.items() if k.startswith(("members", "encoder"))})
     model = FindingModel(spec)
     work = with_own_method(partial(build, settings, spec, start, training, validation), settings)
@@ -113,7 +118,7 @@ def build(
         worker,
         train=training.bags(spec, max(bag_size, drawn // len(training.rows)), device),
         validation=mine.bags(spec, max(bag_size, VALIDATION_PAIRS // len(validation.rows)), device),
-        capacity=max(1, int(pool_bytes(worker, settings.pool_gigabytes) / (2 * STILL_SIZE**2))),
+        capacity=max(1, int(pool_bytes(worker, settings.pool_gigabytes) / (spec.planes * STILL_SIZE**2))),
         count=count,
         bag_size=bag_size,
         augment=AUGMENTATIONS[settings.augmentation] if settings.augmentation else probe,
@@ -147,8 +152,16 @@ def _cines(training: Studies) -> Cines:
     return "first" if files["frames"].gt(1).any() or len(files) == len(training.rows) else "extremes"
 
 
+def _members(start: Start) -> int:
+    """None, unless it is a model of pairs."""
+    return len({name.split(".")[1] for name in start.weights if name.startswith("members.")})
+
+
 def _continued(spec: FindingSpec, earlier: FindingSpec) -> FindingSpec:
-    """A fine-tuned model goes on answering on the scale, and weighing by the views, that it learnt."""
+    """With its start's inputs. For the same label, it goes on with the scale and the views that it learnt."""
+    spec = spec.model_copy(update={"rhythms": earlier.rhythms})
+    if spec.label.name != earlier.label.name:
+        return spec
     kept = earlier.scale.model_dump(include={"centre", "spread"})
     scale = spec.scale.model_copy(update=kept) if spec.label.kind == earlier.label.kind == "number" else spec.scale
     return spec.model_copy(update={"scale": scale, "views": earlier.views})
