@@ -301,6 +301,25 @@ def test_a_returning_patients_row_stays_with_the_study_that_it_meant(source, dat
     assert diagnoses(ingest(source, dataset, labels=sheet))[0] == "early"
 
 
+@pytest.mark.parametrize(("folder", "second"), [("..", None), (".", "early")])
+def test_a_namesake_in_a_later_export_takes_a_row_only_from_its_own_sheet(dataset, tmp_path, folder, second):
+    for number, issuer in enumerate(("north", "south")):
+        write_dicom(tmp_path / issuer / "a", number, PatientID="P", IssuerOfPatientID=issuer)
+        write_sheet(tmp_path / issuer / folder / "labels.csv", [{"patient": "P", "diagnosis": "mild"}])
+    for issuer, expected in (("north", "early"), ("south", second), ("north", "early")):
+        sheet = tmp_path / issuer / folder / "labels.csv"
+        assert diagnoses(ingest(tmp_path / issuer, dataset, labels=sheet)) == [expected]
+
+
+def test_a_sheet_excludes_a_patient_whose_files_are_in_another_source(dataset, tmp_path):
+    for number, patient in enumerate("AB"):
+        write_dicom(tmp_path / patient / "a", number, PatientID=patient)
+        kept = files_of(ingest(tmp_path / patient, dataset))["image"]
+    ingest(tmp_path / "B", dataset, labels=write_sheet(tmp_path / "out.csv", [{"patient": "A", "split": "exclude"}]))
+    ingest(tmp_path / "A", dataset)
+    assert stills(dataset)["image"].equals(kept)
+
+
 def test_untagged_files_of_a_later_visit_are_another_study(dataset, tmp_path):
     for year, cell in ((2023, "mild"), (2024, "severe")):
         write_picture(tmp_path / f"{year}/P/a.png", still(year))

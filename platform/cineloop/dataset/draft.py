@@ -81,12 +81,20 @@ class Drafter:
         others, sheet = self.basis.records.filter(~is_in(jobs["image"], "image"), ~is_replaced), self.source.sheet
         if others.is_empty() or not sheet or sheet.key == "file":
             return ELSEWHERE
-        others = others.join(self._dates, left_on="latest_id", right_on="image", how="left")
-        return others.select("date_tag", patient="given_patient", study="given_study")
+        others = others.join(self._visits, left_on="latest_id", right_on="image", how="left")
+        # A sheet that lies in its source is of that hospital's patients, whatever ids another uses.
+        is_shared = (pl.col("sheet") == self._keyed(sheet.name)) & (sheet.name not in self.source.entries["file"])
+        id_tag = pl.when(is_shared).then(pl.coalesce("id_tag", "patient_tag"))
+        return others.select(
+            "date_tag", "patient_tag", id_tag=id_tag, patient="given_patient", study="given_study"
+        ).unique()
+
+    def _keyed(self, sheet: str | None) -> str:
+        return self.pseudonyms.of("label sheet", sheet)
 
     @cached_property
-    def _dates(self) -> pl.DataFrame:
-        return self.basis.receipts().select("image", "date_tag").drop_nulls()
+    def _visits(self) -> pl.DataFrame:
+        return self.basis.receipts().select("image", "date_tag", "id_tag")
 
     def draft(self, jobs: pl.DataFrame, set_aside: pl.DataFrame) -> Draft:
         source, previous, earlier = self.source, self.basis.dataset, self.basis.records
@@ -112,8 +120,7 @@ class Drafter:
         if len(scans) and scans["_exported"].all() and not source.sheet:
             remarks.append("These stills came from `export`. Name its sheet with --labels.")
 
-        keyed = partial(self.pseudonyms.of, "label sheet")
-        sheet = keyed(source.sheet.name) if source.sheet else None
+        sheet, path = self._keyed(source.sheet.name) if source.sheet else None, self._keyed(self.sheet_path)
         for name in sorted(source.sheet.not_ours if source.sheet else ()):
             # Format 1 read such a header as ours. A label that was corrected since stays.
             of_sheet = (pl.col("preprocessing") == 1) & is_in(scans["image"], "image") & (pl.col("sheet") == sheet)
@@ -125,7 +132,9 @@ class Drafter:
         # A split scheme holds patients out too, so models may have trained on the pool beside it.
         pooled = unsettle_pool(earlier, list(known.values())) if self.basis.folds.is_empty() else earlier
         records, changes = merge(pooled, scans, labels, self.pseudonyms, sheet, masks_are_named)
-        records, put_away = apply_exclusions(records, earlier, scans, sheet, keyed(self.sheet_path))
+        records, put_away = apply_exclusions(records, earlier, scans, sheet, path)
+        absent = pl.when(is_in(settled.excluded_elsewhere, "given_patient")).then(pl.lit(path))
+        records = records.with_columns(pl.col("excluded_by").fill_null(absent))
         problems = [*source.problems, *settled.problems, *notes(*remarks, *changes, *put_away)]
         given = [label.name for label in settled.labels]
         return Draft(jobs, scans, records, labels, given, mask_names, bad_masks, problems)

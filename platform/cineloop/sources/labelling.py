@@ -48,6 +48,7 @@ class Settled:
     scans: pl.DataFrame
     problems: list[Problem]
     labels: tuple[Label, ...]
+    excluded_elsewhere: list[str]  # patients of the dataset who have no file in this source
 
 
 def identify(source: Source, tags: Mapping[str, Tags]) -> pl.DataFrame:
@@ -93,10 +94,10 @@ def settle(source: Source, tags: pl.DataFrame, alias: Alias, elsewhere: pl.DataF
         **dict.fromkeys(("excluded", "included", "whole_patient", "has_row"), False),
         in_doubt=pl.lit(None, pl.Boolean),
     )
-    scans, problems = _with_patient_of_study(scans), list[Problem]()
+    scans, problems, absent = _with_patient_of_study(scans), list[Problem](), list[str]()
     labels = {label.name: label for label in source.layout.labels}
     if sheet := source.sheet:
-        claims, problems = _claims(source, sheet, scans, alias, elsewhere)
+        claims, problems, absent = _claims(source, sheet, scans, alias, elsewhere)
         scans, claims = _with_exclusions(_with_ids(sheet, scans, claims), claims)
         claims = claims.join(scans.select("file", "id_tag", "_patient", "_study"), on="file", maintain_order="left")
         for label in sheet.labels:
@@ -105,7 +106,8 @@ def settle(source: Source, tags: pl.DataFrame, alias: Alias, elsewhere: pl.DataF
         labels |= {label.name: _with_level(sheet, label, claims) for label in sheet.labels}
         scans, found = _with_labels(sheet, [labels[label.name] for label in sheet.labels], scans, claims)
         problems += found
-    return Settled(scans.drop("opened", "is_stored", *list(TAGS)[2:], *VISIT_TAGS), problems, tuple(labels.values()))
+    scans = scans.drop("opened", "is_stored", *list(TAGS)[2:], *VISIT_TAGS)
+    return Settled(scans, problems, tuple(labels.values()), absent)
 
 
 def renamed_together(patient: str, tag: str) -> pl.Expr:
@@ -126,25 +128,34 @@ def _with_patient_of_study(scans: pl.DataFrame) -> pl.DataFrame:
 
 def _claims(
     source: Source, sheet: Sheet, scans: pl.DataFrame, alias: Alias, elsewhere: pl.DataFrame
-) -> tuple[pl.DataFrame, list[Problem]]:
+) -> tuple[pl.DataFrame, list[Problem], list[str]]:
     """Each row beside each file that it speaks of, with `_by` and `_doubt` as `Matcher.links` gives them.
 
     A row also stands beside its patient's other files, for what holds for a whole patient. There `_by` is null.
+    Last come the patients whom a row excludes, and whose files all lie elsewhere.
     """
     rows, problems = with_aliases(sheet, alias), _spelled_two_ways(sheet)
     links = source.links.with_columns(_by=pl.lit("file"), _doubt=pl.lit(None, pl.String))
-    others = links.select(list(LINKS)).clear()
+    others, absent = links.select(list(LINKS)).clear(), rows.clear()
     if sheet.key != "file":
-        matcher = Matcher(sheet, rows, scans, alias)
-        links = matcher.links(elsewhere)
+        matcher = Matcher(sheet, rows, scans, alias, elsewhere)
+        links = matcher.links()
         problems += matcher.problems
-        if links.is_empty() and source.must_match and scans["opened"].any():
+        if "split" in rows.columns:
+            absent = rows.filter(pl.all_horizontal(pl.col("study", "accession", "date").is_null()), split=EXCLUDE)
+            absent = absent.join(links, on="row", how="anti").join(elsewhere, on="patient", how="semi")
+        if links.is_empty() and absent.is_empty() and source.must_match and scans["opened"].any():
             raise InputError("\n".join([_matches_nothing(sheet), *(it.message for it in matcher.problems if it.rows)]))
         others = matcher.others(links)
     unclear = [row for it in (*source.problems, *problems) if it.kind == "ambiguous row" for row in it.rows]
-    problems += unmatched(sheet.name, rows.filter(~pl.col("row").is_in(unclear)), scans.filter("opened"), links)
+    open_rows = rows.filter(~pl.col("row").is_in([*unclear, *absent["row"]]))
+    problems += unmatched(sheet.name, open_rows, scans.filter("opened"), links)
     claims = pl.concat([links, others], how="diagonal").join(rows, on="row")
-    return claims.join(scans.select("file", "image"), on="file").sort("row", "file"), problems
+    return (
+        claims.join(scans.select("file", "image"), on="file").sort("row", "file"),
+        problems,
+        absent["patient"].to_list(),
+    )
 
 
 def _matches_nothing(sheet: Sheet) -> str:
@@ -249,7 +260,7 @@ def _with_labels(
     speaks = is_sure if of_a_study else pl.col("_by").is_not_null() & of_one_patient
     scans = scans.with_columns(pl.col("has_row") | pl.col("image").is_in(claims.filter(speaks)["image"].implode()))
     matched = claims.filter(pl.col("_by").is_not_null().any().over("row")).group_by("image")
-    scans = scans.update(matched.agg(in_doubt=(doubt != TWO_PEOPLE).any()), on="image")
+    scans = scans.update(matched.agg(in_doubt=doubt.is_not_null().any()), on="image")
 
     is_withheld = pl.any_horizontal(~of_one_patient, *(pl.col(name).is_not_null() for name in of_a_study))
     withheld = claims.filter(doubt.is_not_null() & is_withheld).group_by("_doubt", maintain_order=True)

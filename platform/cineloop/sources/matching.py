@@ -19,8 +19,8 @@ from cineloop.sources.spelling import plain_id
 SUFFIX = re.compile(r"(\.nii)?\.[A-Za-z][A-Za-z0-9]{1,4}$")
 LINKS = {"row": pl.Int64, "file": pl.String}
 VISIT_TAGS = dict.fromkeys(("id_tag", "accession_tag", "date_tag"), pl.String)
-# The dataset's images that are not in this source.
-ELSEWHERE = pl.DataFrame(schema=dict.fromkeys(("patient", "study", "date_tag"), pl.String))
+# The dataset's images that are not in this source. They have an `id_tag` where this sheet has spoken of them.
+ELSEWHERE = pl.DataFrame(schema=dict.fromkeys(("patient", "study", "date_tag", "id_tag", "patient_tag"), pl.String))
 TWO_PEOPLE = "two people have that patient id, from different issuers. Name the study by its accession number"
 
 # The name to use for a kind of id, such as "patient", and the id as written.
@@ -119,8 +119,10 @@ class Matcher:
     tell none of these by its patient alone.
     """
 
-    def __init__(self, sheet: Sheet, rows: pl.DataFrame, scans: pl.DataFrame, alias: Alias) -> None:
-        self.name, self.rows, self.alias = sheet.name, rows, alias
+    def __init__(
+        self, sheet: Sheet, rows: pl.DataFrame, scans: pl.DataFrame, alias: Alias, elsewhere: pl.DataFrame
+    ) -> None:
+        self.name, self.rows, self.alias, self.elsewhere = sheet.name, rows, alias, elsewhere
         self.problems: list[Problem] = []
         folders = (
             scans["file"].str.extract(r"^(.*)/") if "date" in sheet.rows.columns else scans["file"].clear(len(scans))
@@ -129,7 +131,7 @@ class Matcher:
         self.scans = scans.with_columns(_folder_date=dates)
         self.of_patient, self._patient_by_folder = self._link(rows, "patient", ("patient", "patient_tag", "id_tag"))
 
-    def links(self, elsewhere: pl.DataFrame) -> pl.DataFrame:
+    def links(self) -> pl.DataFrame:
         """`row`, `file`, `_by` (the column that matched) and `_doubt`: why the row's study is not known, if so."""
         found = pl.DataFrame(schema=LINKS | {"_by": pl.String})
         steps = {"study": self._by_study, "accession": self._by_accession, "date": self._by_date}
@@ -146,12 +148,15 @@ class Matcher:
         is_rows_own = (pl.coalesce("study_right", "_visit") == pl.col("_visit")).fill_null(False)
         may_mean = pl.when(by == "date").then(pl.col("date_tag") == pl.col("date_tag_there")).otherwise(~is_rows_own)
         met = pairs.filter(by.is_in(["date", "patient"])).with_columns(patient=pl.coalesce("patient_right", "patient"))
-        met = met.join(elsewhere.unique(), on="patient", suffix="_there")
+        met = met.join(self.elsewhere, on="patient", suffix="_there")
         rivalled = met.filter(may_mean, pl.col("study_there").ne_missing(pl.col("study_right")))["row"].implode()
         several = (study.n_unique().over("row") > 1) | pl.col("row").is_in(rivalled)
         rows_of_patient = pl.col("_visit").drop_nulls().n_unique().over("file") > 1
+        namesakes = pairs.filter(_by="patient").join(self.elsewhere, on="id_tag", suffix="_there")
+        namesakes = namesakes.filter(pl.col("patient_tag") != pl.col("patient_tag_there"))["row"].implode()
+        two_people = pl.col("patient_tag").drop_nulls().n_unique().over("row", "id_tag") > 1
         doubt = (
-            pl.when(pl.col("patient_tag").drop_nulls().n_unique().over("row", "id_tag") > 1)
+            pl.when(two_people | pl.col("row").is_in(namesakes))
             .then(pl.lit(TWO_PEOPLE))
             .when((by == "patient") & pl.col("date").is_not_null() & day.is_not_null().any().over("row"))
             .then(pl.lit("its date cannot be read. Write it as 2024-03-31"))
@@ -248,7 +253,9 @@ class Matcher:
         ids = pl.concat([self.scans.select("file", pl.col(column).alias(key)) for column in columns]).unique()
         links = rows.join(ids, on=key).select(list(LINKS))
         rest = rows.drop_nulls(key).join(links, on="row", how="anti")
-        files = self.scans.filter(pl.col("opened") & (pl.col(columns[0]).is_null() | links.is_empty()))["file"]
+        # A folder's name overrules a tag only if the sheet has ids of its own.
+        are_tags = len(links) > 0 or rest[key].is_in(self.elsewhere["patient_tag"].drop_nulls().implode()).any()
+        files = self.scans.filter(pl.col("opened") & (pl.col(columns[0]).is_null() | (not are_tags)))["file"]
         if rest.is_empty() or files.is_empty():
             return links, False
         places = [(file, depth, step) for file in files for depth, step in enumerate(_loose_steps(file))]
