@@ -1,7 +1,7 @@
 """Shunt grading on studies with known answers, all synthetic.
 
     python -m benchmarks.shunt phantom MODEL [--patients 40] [--seed 1000]
-    python -m benchmarks.shunt clips MODEL DATA [--studies 20] [--seed 1000]
+    python -m benchmarks.shunt clips MODEL DATA [--studies 8] [--seed 1000]
     python -m benchmarks.shunt no-shunt MODEL DATA [--studies 4] [--seed 1000]
 
 MODEL is a `chambers` model: trained on the phantom for `phantom`, and on CAMUS for the others. DATA is the
@@ -9,7 +9,8 @@ folder of public ultrasound files. Every study goes from a file through the code
 """
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +18,12 @@ import polars as pl
 import tyro
 
 from benchmarks.drawn_studies import replay_script, write_avi
-from benchmarks.real_beats import BEATS, KEPT_ASIDE, NO_CAVITY, real_beat
+from benchmarks.real_beats import BEATS, KEPT_ASIDE, LONG_CINE_BEAT, NO_CAVITY, Cine, camus_beat, long_cine, real_beat
+from cineloop.analysis.shunt import grade_study
 from cineloop.labels import Grade
 from cineloop.phantoms.echocp import write_echocp
-from cineloop.phantoms.study_script import Course
+from cineloop.phantoms.replay import Heartbeat
+from cineloop.phantoms.study_script import Course, write_script
 from cineloop.sources.scan import open_scan
 from cineloop.tasks.chambers.bubble_study import BubbleStudy
 from cineloop.tasks.chambers.model import ChambersModel
@@ -29,6 +32,8 @@ from cineloop.tasks.chambers.shunt_scores import GradedStudy, given_grades, scor
 from cineloop.tasks.loading import load_model
 
 LONG_CLIP_FRAMES = 1500
+CAMUS_TEST_PATIENTS = range(351, 401)
+BESIDE_A_BOUNDARY = {1, 2, *range(9, 13), *range(26, 37)}  # bubbles
 
 
 def phantom(model: str, /, patients: int = 40, seed: int = 1000) -> None:
@@ -47,32 +52,48 @@ def phantom(model: str, /, patients: int = 40, seed: int = 1000) -> None:
                 failed.append(study.finding.grade is None)
                 continue
             maneuver = "rest" if action == "r" else "valsalva"
-            studies.append(GradedStudy(study.measurement, int(grade.replace("o", "0")), patient, maneuver))
+            graded = GradedStudy(study.measurement, int(grade.replace("o", "0")), patient, maneuver)
+            studies.append((graded, int(bubbles)))
             if course == "late shunt" and int(bubbles):
                 late.append(study.finding.delayed)
-            _note_a_miss(f"{patient}{action}", study, studies[-1].grade, int(bubbles), course == "late shunt")
+            _note_a_miss(f"{patient}{action}", study, graded.grade, int(bubbles), course == "late shunt")
     _print_accuracy("Phantom", studies, loaded)
     print(f"Failed injections called non-diagnostic: {sum(failed)} of {len(failed)}")
     print(f"Late shunts called delayed: {sum(late)} of {len(late)}")
 
 
-def clips(model: str, data: Path, /, studies: int = 20, seed: int = 1000) -> None:
-    """Accuracy on real heartbeats with drawn bubbles: `studies` of each clip, and twice that of the one kept aside."""
+def clips(model: str, data: Path, /, studies: int = 8, seed: int = 1000) -> None:
+    """Accuracy on real heartbeats with drawn bubbles. `studies` sets how many each heart gets."""
     loaded, groups, late = load_model(model, "chambers"), {}, []
-    for number, name in enumerate(name for name in BEATS if name != NO_CAVITY):
-        beat, group = real_beat(data, name), "Clip kept aside" if name == KEPT_ASIDE else "Development clips"
-        for index in range(studies * (1 + (name == KEPT_ASIDE))):
-            rng = np.random.default_rng([seed, number, index])
-            is_late = index % 20 in (4, 16)  # in place of two of the five with grade 0
-            grade = Grade(rng.integers(1, 4) if is_late else index % 4)
-            script = replay_script(rng, grade, Course.LATE_SHUNT if is_late else Course.USUAL)
-            study = _grade_as_a_file(loaded, beat.replay(rng, script))
-            groups.setdefault(group, []).append(GradedStudy(study.measurement, script.grade, f"{number}/{index}"))
-            late += [study.finding.delayed] * is_late
-            _note_a_miss(f"{name} {index}", study, script.grade, script.bubbles.max(), is_late)
+    for number, (group, beat) in enumerate(_hearts(loaded, data, studies)):
+        rng = np.random.default_rng([seed, number])
+        grade, is_late = Grade(number % 4), number % 20 == 4  # in place of one of the five with grade 0
+        if isinstance(beat, Cine):
+            is_late, frames = False, len(beat.frames)
+            script = write_script(rng, grade, valsalva=rng.random() < 0.5, frames=frames, frames_a_beat=LONG_CINE_BEAT)
+        else:
+            script = replay_script(rng, *((Grade(rng.integers(1, 4)), Course.LATE_SHUNT) if is_late else (grade,)))
+        study = _grade_as_a_file(loaded, beat.replay(rng, script))
+        graded = GradedStudy(study.measurement, script.grade, str(number))
+        groups.setdefault(group, []).append((graded, script.bubbles.max()))
+        late += [study.finding.delayed] * is_late
+        _note_a_miss(f"{group}, {number}", study, script.grade, script.bubbles.max(), is_late)
     for group, graded in groups.items():
         _print_accuracy(group, graded, loaded)
     print(f"Late shunts called delayed: {sum(late)} of {len(late)}")
+
+
+def _hearts(model: ChambersModel, data: Path, studies: int) -> Iterator[tuple[str, Heartbeat]]:
+    """One for each study, with the name of its group."""
+    cine = long_cine(data, model)
+    for each in (cine, replace(cine, frames=cine.frames[::-1], relaxed=cine.relaxed[::-1])):
+        yield from [("Long cine", each)] * studies
+    for name in BEATS:
+        if name != NO_CAVITY:
+            group, times = ("Clip kept aside", 3) if name == KEPT_ASIDE else ("Development clips", 1)
+            yield from [(group, real_beat(data, name))] * studies * times
+    for patient in CAMUS_TEST_PATIENTS[: 2 * studies]:
+        yield from [("CAMUS test patients", camus_beat(data, patient))] * 3
 
 
 def no_shunt(model: str, data: Path, /, studies: int = 4, seed: int = 1000) -> None:
@@ -105,8 +126,17 @@ def _note_a_miss(name: str, study: BubbleStudy, grade: int, bubbles: int, late: 
         print(f"  {name}: {bubbles} drawn{', late' * late}; {row['result']}, {row['bubbles']} counted. {row['reason']}")
 
 
-def _print_accuracy(title: str, studies: list[GradedStudy], model: ChambersModel) -> None:
-    print(f"{title}: {len(studies)} videos")
+def _print_accuracy(title: str, drawn: list[tuple[GradedStudy, int]], model: ChambersModel) -> None:
+    """Each study comes with the most bubbles drawn in it."""
+    studies = [study for study, _ in drawn]
+    found = [(grade_study(study.measurement, model.spec.grader), study.grade, bubbles) for study, bubbles in drawn]
+    print(f"{title}: {len(studies)} videos, {sum(finding.grade is None for finding, *_ in found)} non-diagnostic")
+    found = [each for each in found if each[0].grade is not None]
+    clean = [finding for finding, _, bubbles in found if not bubbles]
+    shunts, doubts = sum(finding.grade > 0 for finding in clean), sum(finding.doubtful for finding in clean)
+    print(f"  Of {len(clean)} graded with no bubbles: {shunts} called a shunt, {doubts} with specks pointed out")
+    right = [finding.window_grade == grade for finding, grade, bubbles in found if bubbles not in BESIDE_A_BOUNDARY]
+    print(f"  Graded and away from a boundary: {sum(right)} of {len(right)} right")
     counted = given_grades(studies, model.spec.grader)
     for method, given in (("Default", counted), ("Baseline, cross-validated", cross_validated_baseline(studies))):
         scored = score_given(studies, given)

@@ -17,8 +17,8 @@ def planted(bubbles=0, *, cycle=2, beats=12, lv_grey=30.0, filling=0.6, cloud=0.
     """`bubbles` spots in each frame of `cycle` after filling, among `clutter` spots that were there before."""
     time = np.arange(beats * BEAT)
     during = (time - FILLED) // BEAT == cycle - 1
-    rows = [(frame, 5, 5, 0.5, 0.45, 0.5, 0.1) for frame in time[FILLED:] for _ in range(clutter)]
-    rows += [(frame, 9, 9, 0.3, 0.02, 0.03, 0.1) for frame in time[during] for _ in range(bubbles)]
+    rows = [(frame, 5, 5, 0.5, 0.5, 0.45, 0.45, 0.5, 0.1) for frame in time[FILLED:] for _ in range(clutter)]
+    rows += [(frame, 9, 9, 0.3, 0.3, 0.02, 0.02, 0.03, 0.1) for frame in time[during] for _ in range(bubbles)]
     return Measurement(
         area={Structure.LV: 0.1 + 0.02 * np.cos(2 * np.pi * time / BEAT)},
         intensity={Structure.LV: np.where(during, lv_grey, 10.0)},
@@ -29,6 +29,7 @@ def planted(bubbles=0, *, cycle=2, beats=12, lv_grey=30.0, filling=0.6, cloud=0.
         onset=FILLED - 5,
         spots=np.array(sorted(rows), SPOT),
         clutter=np.zeros((len(time), 16)),
+        spot_size=0,  # so that none hides another
     )
 
 

@@ -35,6 +35,24 @@ def test_one_noisy_frame_is_not_a_shunt():
     assert grade_study(replace(study, spots=flash), Grader()).grade == 0
 
 
+@pytest.mark.parametrize("tissue", [{"free": 0.04}, {"lasting": 0.25}, {"returning": 0.25}])
+def test_new_spots_that_are_attached_or_last_or_return_are_tissue(tissue):
+    study = planted(8)
+    for name, value in tissue.items():
+        study.spots[name] = value
+    finding = grade_study(study, Grader())
+    assert (finding.grade, finding.doubtful) == (0, False)
+
+
+@pytest.mark.parametrize(("specks", "grade"), [(1, 0), (2, 0), (5, 1)])
+def test_one_or_two_faint_specks_are_pointed_out_and_not_graded(specks, grade):
+    study = planted(specks, clutter=0)
+    study.spots["free"] = study.spots["height"] = Grader().height_needed(study.spots["returning"]) + 0.011
+    finding = grade_study(study, Grader())
+    assert (finding.grade, finding.bubbles, finding.doubtful) == (grade, grade * specks, not grade)
+    assert np.sum(finding.circled["frame"] == finding.busiest_frame) == specks
+
+
 def test_spots_in_the_wall_are_not_bubbles():
     study = planted(20)
     study.spots["depth"] = -0.03

@@ -8,7 +8,7 @@ import numpy as np
 from cineloop.analysis.chamber_track import ChamberTrack
 from cineloop.analysis.contrast_arrival import find_filling
 from cineloop.analysis.cycles import end_diastoles
-from cineloop.analysis.spots import CLUTTER_LEVELS, SPOT, find_spots
+from cineloop.analysis.spots import CLUTTER_LEVELS, SPOT, SPOT_SIZE, find_spots, spot_size
 from cineloop.labels import Structure
 
 FIRST_CONTRAST = 0.12  # filling of the right heart, below which frames count as free of contrast
@@ -29,6 +29,7 @@ class Measurement:
     onset: int | None  # the first frame that may hold contrast; None unless a whole beat comes before it
     spots: np.ndarray  # SPOT rows, from the onset on
     clutter: np.ndarray  # (frames, levels): the heights that the LV held before contrast, at each frame's phase
+    spot_size: float  # lengths of the LV
 
 
 def measure(frames: Sequence[np.ndarray], track: ChamberTrack) -> Measurement:
@@ -54,4 +55,5 @@ def measure(frames: Sequence[np.ndarray], track: ChamberTrack) -> Measurement:
         onset=onset,
         spots=spots,
         clutter=clutter,
+        spot_size=SPOT_SIZE if onset is None else spot_size(frames, track),
     )

@@ -59,6 +59,7 @@ class Finding:
     busiest_frame: int | None = None
     counts: np.ndarray | None = field(default=None, repr=False)  # (frames,)
     circled: np.ndarray | None = field(default=None, repr=False)  # SPOT rows taken for bubbles
+    doubtful: bool = False  # the grade is 0, but `circled` holds specks that could not be told from tissue
 
     @property
     def delayed(self) -> bool:
@@ -117,11 +118,20 @@ def _by_intensity(measurement: Measurement, grader: Grader, window: slice) -> Fi
 
 
 def _by_counting(measurement: Measurement, grader: Grader, window: slice, cycle: np.ndarray) -> Finding:
-    circled, counts = count_bubbles(measurement, grader)
+    circled, counts, specks = count_bubbles(measurement, grader)
     cloud = (measurement.lv_filling >= grader.cloud_threshold) & (cycle >= 0)
     present = (counts > 0) | cloud
     if not present.any():
-        return Finding(Grade.NONE, window=window, bubbles=0, counts=counts, circled=circled)
+        clearest = int(specks["frame"][specks["free"].argmax()]) if len(specks) else None
+        return Finding(
+            Grade.NONE,
+            window=window,
+            bubbles=0,
+            busiest_frame=clearest,
+            counts=counts,
+            circled=specks,
+            doubtful=bool(len(specks)),
+        )
     arrival_cycle = max(1, int(cycle[present.argmax()]) + 1)
     span = slice(0, window.stop) if arrival_cycle <= WINDOW_CYCLES else slice(window.stop, None)
     bubbles, clouded = int(counts[span].max()), bool(cloud[span].any())

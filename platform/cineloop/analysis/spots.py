@@ -1,6 +1,7 @@
 """Bright spots in the LV, at the video's own resolution, each with the evidence for its being a bubble.
 
-Sizes are in lengths of the LV, so that no pixel spacing is needed.
+A bubble is free and brief. Tissue is attached, lasts, and comes back with the next beat. Sizes are in lengths of the
+LV, so that no pixel spacing is needed. Heights are shares of the way to white.
 """
 
 from collections.abc import Sequence
@@ -17,19 +18,25 @@ SPOT = np.dtype(
         ("frame", np.int32),
         ("x", np.int16),
         ("y", np.int16),
-        ("height", np.float32),  # above its surroundings, as a share of the way to white
+        ("free", np.float32),  # its height above the brightest point of a ring around it
+        ("height", np.float32),  # above three quarters of that ring, which leaves room for a neighbour
         ("before", np.float32),  # the greatest height at this place and phase before contrast
-        ("nearby", np.float32),  # the same, over more places and phases
+        ("lasting", np.float32),  # the usual height at this place just earlier and just later
+        ("returning", np.float32),  # the greatest height at this place a beat earlier or later
         ("depth", np.float32),  # inside the LV's outline; negative outside
     ]
 )
-SPOT_SIZE = 0.007
+SPOT_SIZE, LEAST_PIXELS = 0.007, 0.6  # the standard deviation of a spot
 LEAST_HEIGHT = 0.05
 LEAST_DEPTH = -0.04
 MARGIN = 0.15  # around the LV, to take in its walls
 REFERENCE_BEATS = 4
-# How far around a spot each comparison looks, and in what share of the frames before contrast, the most alike first.
-BEFORE, NEARBY = (0.015, 0.15), (0.045, 0.4)
+SAME_PLACE = 0.015
+ALIKE_SHARE = 0.15  # of the frames before contrast, the most alike first
+MOMENTS = np.array([-0.14, -0.07, 0.07, 0.14])  # beats
+NEXT_BEATS = np.array([-1.07, -1, -0.93, 0.93, 1, 1.07])
+_AROUND = np.linspace(0, 2 * np.pi, 16, endpoint=False)
+RING = np.array([3 * np.sin(_AROUND), 4.2 * np.cos(_AROUND)])  # (y, x) in spot sizes: a beam is wider than its pulse
 CLUTTER_LEVELS = 16
 FRAMES_AT_ONCE = 128
 CLUTTER_SPACING, CLUTTER_DEPTH = 0.05, 0.03
@@ -48,29 +55,44 @@ def find_spots(
     return np.concatenate(spots), np.pad(clutter, ((onset, 0), (0, 0)))
 
 
+def spot_size(frames: Sequence[np.ndarray], track: ChamberTrack) -> float:
+    """Greater than SPOT_SIZE where the pixels are too coarse for that."""
+    return max(SPOT_SIZE, LEAST_PIXELS / _lv_length(frames, track))
+
+
+def _lv_length(frames: Sequence[np.ndarray], track: ChamberTrack) -> float:
+    """In the video's own pixels."""
+    return float(track.lv_shape[2] * np.mean(np.divide(frames[0].shape, track.masks.shape[1:])))
+
+
 class _Search:
     """Works on a box around the LV. Places are (2, n) arrays of (y, x) in that box."""
 
     def __init__(self, frames: Sequence[np.ndarray], track: ChamberTrack, onset: int, white: float) -> None:
         self.track, self.white = track, white
         self.zoom = (np.array(frames[0].shape) / track.masks.shape[1:])[:, None]
-        length = track.lv_shape[2] * self.zoom.mean()
+        length = _lv_length(frames, track)
         inside = np.array(np.nonzero(track.lv_presence > 0.02))
         self.corner = np.maximum(inside.min(axis=1, keepdims=True) * self.zoom - MARGIN * length, 0).astype(int)
         far_corner = ((inside.max(axis=1, keepdims=True) + 1) * self.zoom + MARGIN * length).astype(int)
         box = tuple(map(slice, self.corner.flat, far_corner.flat))
         self.crops = [frame[box] for frame in frames]
 
-        self.sigma = max(0.6, SPOT_SIZE * length)
-        clear = self.crops[max(0, onset - REFERENCE_BEATS * track.beat) : onset]
-        heights = map_in_threads(self._heights, clear)
-        self.before, self.nearby = (_Comparison(heights, reach * length, share) for reach, share in (BEFORE, NEARBY))
-        self.lookalikes = Lookalikes(clear, length)
+        self.sigma = spot_size(frames, track) * length
+        self.ring = np.rint(RING * self.sigma).astype(int)
+        self.same_place = np.ones((2 * max(1, round(SAME_PLACE * length)) + 1,) * 2, np.uint8)
+        self.first = max(0, onset - REFERENCE_BEATS * track.beat)
+        # The greatest height around each place, in 255ths, since every frame's is held.
+        self.greatest = np.zeros((len(frames), *self.crops[0].shape), np.uint8)
+        self.peaks = map_in_threads(self._survey, range(self.first, len(frames)))
+
+        clear = self.crops[self.first : onset]
+        self.lookalikes, self.alike_count = Lookalikes(clear, length), max(1, round(ALIKE_SHARE * len(clear)))
         step = max(1, round(CLUTTER_SPACING * length))
         self.grid = np.indices(clear[0].shape)[:, ::step, ::step].reshape(2, -1)
 
     def in_frames(self, frames: range) -> list[tuple[np.ndarray, np.ndarray]]:
-        lookalikes = self.lookalikes.of([self.crops[frame] for frame in frames], self.nearby.count)
+        lookalikes = self.lookalikes.of([self.crops[frame] for frame in frames], self.alike_count)
 
         def in_frame(frame: int) -> tuple[np.ndarray, np.ndarray]:
             depths, alike = self.track.lv_depth(frame), lookalikes[frame - frames.start]
@@ -78,44 +100,51 @@ class _Search:
 
         return map_in_threads(in_frame, frames)
 
+    def _survey(self, frame: int) -> tuple[np.ndarray, np.ndarray]:
+        """Fills in `greatest`, and gives the places of the peaks with (2, n) their `free` and `height`."""
+        crop = self.crops[frame].astype(np.float32)
+        fine = cv2.GaussianBlur(crop, (2 * round(2.5 * self.sigma) + 1,) * 2, self.sigma)
+        around = cv2.GaussianBlur(fine, (2 * round(7 * self.sigma) + 1,) * 2, 3 * self.sigma)
+        headroom = np.maximum(self.white - around, np.float32(self.white / 2))
+        height = (fine - around) / headroom  # a difference of Gaussians
+        self.greatest[frame] = cv2.dilate(cv2.convertScaleAbs(np.maximum(height, 0), alpha=255), self.same_place)
+
+        highest = cv2.dilate(height, np.ones((2 * round(self.sigma) + 1,) * 2, np.uint8))
+        places = np.array(np.divmod(np.flatnonzero((height == highest) & (height > LEAST_HEIGHT)), height.shape[1]))
+        ring = np.ravel_multi_index(tuple(places[:, None] + self.ring[..., None]), fine.shape, "clip")
+        ring = np.sort(fine.take(ring), axis=0)
+        rises = (fine[*places] - ring[[-1, len(ring) * 3 // 4 - 1]]) / headroom[*places]
+        return places[:, rises[1] > LEAST_HEIGHT], rises[:, rises[1] > LEAST_HEIGHT]
+
     def _spots(self, frame: int, depths: np.ndarray, alike: np.ndarray) -> np.ndarray:
-        height = self._heights(self.crops[frame])
-        greatest = cv2.dilate(height, np.ones((2 * round(self.sigma) + 1,) * 2, np.uint8))
-        peaks = np.flatnonzero((height == greatest) & (height > LEAST_HEIGHT))
-        places, depth = self._deeper_than(LEAST_DEPTH, np.array(np.divmod(peaks, height.shape[1])), depths)
-        spots = np.empty(len(depth), SPOT)
+        places, rises = self.peaks[frame - self.first]
+        depth = self._depth(places, depths)
+        inside = depth > LEAST_DEPTH
+        places, spots = places[:, inside], np.empty(inside.sum(), SPOT)
         spots["y"], spots["x"] = places + self.corner
-        spots["frame"], spots["height"], spots["depth"] = frame, height[*places], depth
-        spots["before"], spots["nearby"] = self.before.at(places, alike), self.nearby.at(places, alike)
+        spots["free"], spots["height"] = rises[:, inside]
+        spots["frame"], spots["depth"], spots["before"] = frame, depth[inside], self._before(places, alike)
+        spots["lasting"] = np.median(self._at_other_times(places, frame, MOMENTS), axis=0)
+        spots["returning"] = self._at_other_times(places, frame, NEXT_BEATS).max(axis=0)
         return spots
 
     def _clutter(self, depths: np.ndarray, alike: np.ndarray) -> np.ndarray:
-        heights = np.sort(self.before.at(self._deeper_than(CLUTTER_DEPTH, self.grid, depths)[0], alike))
+        heights = np.sort(self._before(self.grid[:, self._depth(self.grid, depths) > CLUTTER_DEPTH], alike))
         if not len(heights):
             return np.zeros(CLUTTER_LEVELS, np.float32)
         return heights[((np.arange(CLUTTER_LEVELS) + 0.5) / CLUTTER_LEVELS * len(heights)).astype(int)]
 
-    def _deeper_than(self, least: float, places: np.ndarray, depths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        depth = depths[*((places + self.corner) / self.zoom).astype(int)]
-        return places[:, depth > least], depth[depth > least]
+    def _depth(self, places: np.ndarray, depths: np.ndarray) -> np.ndarray:
+        return depths[*((places + self.corner) / self.zoom).astype(int)]
 
-    def _heights(self, crop: np.ndarray) -> np.ndarray:
-        """A difference of Gaussians, as a share of the grey levels left to rise into."""
-        fine = cv2.GaussianBlur(crop.astype(np.float32), (2 * round(2.5 * self.sigma) + 1,) * 2, self.sigma)
-        around = cv2.GaussianBlur(fine, (2 * round(7 * self.sigma) + 1,) * 2, 3 * self.sigma)
-        return (fine - around) / np.maximum(self.white - around, np.float32(self.white / 2))
+    def _before(self, places: np.ndarray, alike: np.ndarray) -> np.ndarray:
+        index, down, across = alike.T[..., None]
+        moved = self.first + index, places[0] + down, places[1] + across
+        return self.greatest.take(np.ravel_multi_index(moved, self.greatest.shape, "clip")).max(axis=0) / 255
 
-
-class _Comparison:
-    """The greatest height within `reach` pixels of a place, in a `share` of the frames before contrast."""
-
-    def __init__(self, heights: list[np.ndarray], reach: float, share: float) -> None:
-        window = np.ones((2 * round(reach) + 1,) * 2, np.uint8)
-        self.greatest = np.stack(map_in_threads(lambda height: cv2.dilate(height, window), heights))
-        self.count = max(1, round(share * len(heights)))
-
-    def at(self, places: np.ndarray, alike: np.ndarray) -> np.ndarray:
-        """For (2, n) places as (y, x), and one frame's lookalikes."""
-        index, down, across = alike[: self.count].T[..., None]
-        where = np.ravel_multi_index((index, places[0] + down, places[1] + across), self.greatest.shape, mode="clip")
-        return self.greatest.take(where).max(axis=0)
+    def _at_other_times(self, places: np.ndarray, frame: int, beats: np.ndarray) -> np.ndarray:
+        """(times, n) heights. Past either end of the video, the other side stands in."""
+        steps = (np.sign(beats) * np.maximum(1, np.rint(np.abs(beats) * self.track.beat))).astype(int)
+        last = len(self.greatest) - 1
+        others = np.where((frame + steps < self.first) | (frame + steps > last), frame - steps, frame + steps)
+        return self.greatest[others.clip(self.first, last)[:, None], *places] / 255

@@ -56,13 +56,18 @@ class Heart:
         """(height, width) uint8 frames, apex up."""
         saline = Saline(rng, script, self.sector)
         for frame, beat in enumerate(script.beat):
-            pixels, speckle = self.frame(rng, beat % 1, self._pose(script, frame), script.gain[frame])
+            pose = self._pose(script, frame)
+            pixels, speckle = self.frame(rng, beat % 1, pose, script.gain[frame], script.tilt[frame])
             yield saline.draw(pixels, frame, self.cavities(script, frame), speckle)
 
-    def frame(self, rng: np.random.Generator, phase: float, pose: Pose, gain: float) -> tuple[np.ndarray, np.ndarray]:
+    def frame(
+        self, rng: np.random.Generator, phase: float, pose: Pose, gain: float, tilt: float = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Its pixels without contrast, and its speckle."""
         canvas = Canvas(self.sector, pose, background=0.2)
         self._draw_tissue(canvas, phase, rng)
+        if tilt:
+            self._draw_next_plane(canvas, phase, tilt)
         echo = (canvas.pixels * self.shadows + self.haze) * np.float32(gain)
         speckle = 0.3 + 0.7 * self.sector.speckle(rng, self.grain)
         return self.sector.render(echo, speckle, blur=self.sector.depth / 280), speckle
@@ -120,3 +125,15 @@ class Heart:
             glint = np.cos(2 * np.pi * (phase - glints_at)) * rng.uniform(0.6, 1.1)
             if glint > 0.3:
                 canvas.ellipse(lv.point([across], [along + 0.1 * opening])[0], (0.007, 0.004), echo * glint)
+
+    def _draw_next_plane(self, canvas: Canvas, phase: float, tilt: float) -> None:
+        """The other papillary muscle and its knotted chordae, which come into view only after the contrast."""
+        lv, before = self._anatomy(phase)[Structure.LV], canvas.pixels.copy()
+        muscle = lv.point([-0.7], [0.6])[0]
+        canvas.ellipse(muscle, (0.025, 0.045), tilt * self.muscle)
+        for across, along, glints_at, echo in self.knots[:3]:
+            glint = tilt * echo * max(0.5, np.cos(2 * np.pi * (phase - glints_at)))
+            chord = np.array([muscle, *lv.point([-0.6 * across, -0.3 * across], [0.1 + 0.4 * along, 0])])
+            canvas.line(chord, 0.004, 0.5 * glint)
+            canvas.ellipse(chord[1], (0.007, 0.004), glint)
+        np.maximum(canvas.pixels, before, out=canvas.pixels)

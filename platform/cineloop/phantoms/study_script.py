@@ -38,6 +38,7 @@ class Script:
     turn: np.ndarray  # degrees
     scale: np.ndarray
     gain: np.ndarray
+    tilt: np.ndarray  # 0 to 1: how far the scan plane has slid onto tissue that was out of it before contrast
 
     @property
     def first_cycle(self) -> int | None:
@@ -101,6 +102,7 @@ def write_script(
         turn=wander(0.7) + breath * rng.uniform(-1.5, 1.5) + strain * rng.uniform(-4, 4),
         scale=1 + wander(0.01) - strain * rng.uniform(0.02, 0.07),
         gain=1 + wander(0.05) + breath * 0.04 - strain * rng.uniform(0.05, 0.2),
+        tilt=_ramp(since / 1.5) * (0.65 + 0.15 * breath + 0.2 * valsalva),
     )
 
 

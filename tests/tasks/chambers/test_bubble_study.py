@@ -35,6 +35,13 @@ def test_drawn_bubbles_are_counted_with_or_without_the_right_heart(grade, valsal
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", range(20, 24))
+def test_tissue_that_enters_the_plane_after_the_contrast_is_no_shunt(seed):
+    row = graded(drawn_video(seed, valsalva=bool(seed % 2))).row()
+    assert (row["result"], row["bubbles"]) == ("no shunt", 0)
+
+
+@pytest.mark.slow
 def test_a_late_shunt_is_reported_as_delayed():
     row = graded(drawn_video(1, Grade.MODERATE, Course.LATE_SHUNT, beats=12)).row()
     assert (row["status"], row["result"]) == ("ok", "delayed shunt")

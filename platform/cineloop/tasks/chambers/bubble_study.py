@@ -86,6 +86,8 @@ def _reason(finding: Finding) -> str:
         remarks.append(
             f"delayed shunt: no bubbles in {WINDOW_CYCLES} cycles, the first in cycle {finding.arrival_cycle}"
         )
+    if finding.doubtful:
+        remarks.append(f"specks that cannot be told from tissue were not counted: see frame {finding.busiest_frame}")
     if finding.cloud:
         remarks.append("a cloud too dense to count")
     if finding.counts is not None and finding.counts.max() > (finding.bubbles or 0):

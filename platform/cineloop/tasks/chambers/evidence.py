@@ -33,6 +33,7 @@ def draw_evidence(study: BubbleStudy, fps: float | None) -> dict[str, Any]:
         "_picture": picture,
         "_curves": figure_uri(draw_curves(study)),
         "_video": data_uri(video, "video/mp4"),
+        "_doubtful": study.finding.doubtful,
         "_fps": fps,
         "_window": window and f"frames {window.start} to {window.stop - 1}",
     }
@@ -84,7 +85,7 @@ def overlay(study: BubbleStudy, frame: int, height: int) -> np.ndarray:
         spots = finding.circled[slice(*np.searchsorted(finding.circled["frame"], [frame, frame + 1]))]
         for x, y in (np.column_stack([spots["x"], spots["y"]]) + 0.5) * zoom:
             cv2.circle(picture, (int(x), int(y)), height // 64, BUBBLE_COLOUR, 1, cv2.LINE_AA)
-        caption += f", {len(spots)} circled"
+        caption += f", {len(spots)} {'doubtful' if finding.doubtful else 'circled'}"
     in_window = finding.window and finding.window.start <= frame < finding.window.stop
     colour = BUBBLE_COLOUR if in_window else (200, 200, 200)
     return cv2.putText(
