@@ -23,7 +23,7 @@ from cineloop.analysis.shunt import grade_study
 from cineloop.labels import Grade
 from cineloop.phantoms.echocp import write_echocp
 from cineloop.phantoms.replay import Heartbeat
-from cineloop.phantoms.study_script import Course, write_script
+from cineloop.phantoms.study_script import Course, Script, write_script
 from cineloop.sources.scan import open_scan
 from cineloop.tasks.chambers.bubble_study import BubbleStudy
 from cineloop.tasks.chambers.model import ChambersModel
@@ -68,11 +68,10 @@ def clips(model: str, data: Path, /, studies: int = 8, seed: int = 1000) -> None
     for number, (group, beat) in enumerate(_hearts(loaded, data, studies)):
         rng = np.random.default_rng([seed, number])
         grade, is_late = Grade(number % 4), number % 20 == 4  # in place of one of the five with grade 0
-        if isinstance(beat, Cine):
-            is_late, frames = False, len(beat.frames)
-            script = write_script(rng, grade, valsalva=rng.random() < 0.5, frames=frames, frames_a_beat=LONG_CINE_BEAT)
-        else:
-            script = replay_script(rng, *((Grade(rng.integers(1, 4)), Course.LATE_SHUNT) if is_late else (grade,)))
+        is_late &= not isinstance(beat, Cine)  # which is too short
+        script = (
+            replay_script(rng, Grade(rng.integers(1, 4)), Course.LATE_SHUNT) if is_late else _script(rng, beat, grade)
+        )
         study = _grade_as_a_file(loaded, beat.replay(rng, script))
         graded = GradedStudy(study.measurement, script.grade, str(number))
         groups.setdefault(group, []).append((graded, script.bubbles.max()))
@@ -81,6 +80,12 @@ def clips(model: str, data: Path, /, studies: int = 8, seed: int = 1000) -> None
     for group, graded in groups.items():
         _print_accuracy(group, graded, loaded)
     print(f"Late shunts called delayed: {sum(late)} of {len(late)}")
+
+
+def _script(rng: np.random.Generator, beat: Heartbeat, grade: Grade) -> Script:
+    if not isinstance(beat, Cine):
+        return replay_script(rng, grade)
+    return write_script(rng, grade, valsalva=rng.random() < 0.5, frames=len(beat.frames), frames_a_beat=LONG_CINE_BEAT)
 
 
 def _hearts(model: ChambersModel, data: Path, studies: int) -> Iterator[tuple[str, Heartbeat]]:
@@ -111,6 +116,10 @@ def no_shunt(model: str, data: Path, /, studies: int = 4, seed: int = 1000) -> N
                 rng = np.random.default_rng([seed, number, index, course.value])
                 script = replay_script(rng, Grade.NONE, course, beats=12 if index else 30)
                 grades.setdefault(kind, []).append(_grade_as_a_file(loaded, beat.replay(rng, script)).finding.grade)
+    for number, (group, beat) in enumerate(_hearts(loaded, data, 2 * studies)):
+        rng = np.random.default_rng([seed, number, 0, 0, 1])
+        study = _grade_as_a_file(loaded, beat.replay(rng, _script(rng, beat, Grade.NONE)))
+        grades.setdefault(f"{group}, no bubbles", []).append(study.finding.grade)
     for kind, found in grades.items():
         print(f"{kind}: {len(found)} videos, {found.count(None)} non-diagnostic, {found.count(Grade.NONE)} of grade 0")
 

@@ -84,6 +84,8 @@ class _Search:
         self.first = max(0, onset - REFERENCE_BEATS * track.beat)
         # The greatest height around each place, in 255ths, since every frame's is held.
         self.greatest = np.zeros((len(frames), *self.crops[0].shape), np.uint8)
+        self.other_times = _other_times(self.first, len(frames) - 1, track.beat)
+        self.onset = onset
         self.peaks = map_in_threads(self._survey, range(self.first, len(frames)))
 
         clear = self.crops[self.first : onset]
@@ -107,10 +109,13 @@ class _Search:
         around = cv2.GaussianBlur(fine, (2 * round(7 * self.sigma) + 1,) * 2, 3 * self.sigma)
         headroom = np.maximum(self.white - around, np.float32(self.white / 2))
         height = (fine - around) / headroom  # a difference of Gaussians
-        self.greatest[frame] = cv2.dilate(cv2.convertScaleAbs(np.maximum(height, 0), alpha=255), self.same_place)
+        self.greatest[frame] = cv2.dilate(cv2.addWeighted(height, 255, height, 0, 0, dtype=cv2.CV_8U), self.same_place)
+        if frame < self.onset:
+            return np.empty((2, 0)), np.empty((2, 0))
 
         highest = cv2.dilate(height, np.ones((2 * round(self.sigma) + 1,) * 2, np.uint8))
         places = np.array(np.divmod(np.flatnonzero((height == highest) & (height > LEAST_HEIGHT)), height.shape[1]))
+        places = places[:, self._depth(places, self.track.lv_depth(frame)) > LEAST_DEPTH]
         ring = np.ravel_multi_index(tuple(places[:, None] + self.ring[..., None]), fine.shape, "clip")
         ring = np.sort(fine.take(ring), axis=0)
         rises = (fine[*places] - ring[[-1, len(ring) * 3 // 4 - 1]]) / headroom[*places]
@@ -118,14 +123,14 @@ class _Search:
 
     def _spots(self, frame: int, depths: np.ndarray, alike: np.ndarray) -> np.ndarray:
         places, rises = self.peaks[frame - self.first]
-        depth = self._depth(places, depths)
-        inside = depth > LEAST_DEPTH
-        places, spots = places[:, inside], np.empty(inside.sum(), SPOT)
+        spots = np.empty(places.shape[1], SPOT)
         spots["y"], spots["x"] = places + self.corner
-        spots["free"], spots["height"] = rises[:, inside]
-        spots["frame"], spots["depth"], spots["before"] = frame, depth[inside], self._before(places, alike)
-        spots["lasting"] = np.median(self._at_other_times(places, frame, MOMENTS), axis=0)
-        spots["returning"] = self._at_other_times(places, frame, NEXT_BEATS).max(axis=0)
+        spots["free"], spots["height"] = rises
+        spots["frame"], spots["depth"] = frame, self._depth(places, depths)
+        spots["before"] = self._before(places, alike)
+        others = self.greatest[self.other_times[frame - self.first], *places]
+        spots["lasting"] = np.sort(others[: len(MOMENTS)], axis=0)[1:-1].sum(axis=0) / (2 * 255)  # the median of four
+        spots["returning"] = others[len(MOMENTS) :].max(axis=0) / 255
         return spots
 
     def _clutter(self, depths: np.ndarray, alike: np.ndarray) -> np.ndarray:
@@ -142,9 +147,10 @@ class _Search:
         moved = self.first + index, places[0] + down, places[1] + across
         return self.greatest.take(np.ravel_multi_index(moved, self.greatest.shape, "clip")).max(axis=0) / 255
 
-    def _at_other_times(self, places: np.ndarray, frame: int, beats: np.ndarray) -> np.ndarray:
-        """(times, n) heights. Past either end of the video, the other side stands in."""
-        steps = (np.sign(beats) * np.maximum(1, np.rint(np.abs(beats) * self.track.beat))).astype(int)
-        last = len(self.greatest) - 1
-        others = np.where((frame + steps < self.first) | (frame + steps > last), frame - steps, frame + steps)
-        return self.greatest[others.clip(self.first, last)[:, None], *places] / 255
+
+def _other_times(first: int, last: int, beat: int) -> np.ndarray:
+    """(frames, times, 1) each frame's MOMENTS and NEXT_BEATS. Past either end, the other side stands in."""
+    beats, frames = np.concatenate([MOMENTS, NEXT_BEATS]), np.arange(first, last + 1)[:, None]
+    steps = (np.sign(beats) * np.maximum(1, np.rint(np.abs(beats) * beat))).astype(int)
+    beyond = (frames + steps < first) | (frames + steps > last)
+    return np.where(beyond, frames - steps, frames + steps).clip(first, last)[..., None]

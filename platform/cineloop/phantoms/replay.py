@@ -59,8 +59,8 @@ class Heartbeat:
         mirrored = cv2.warpAffine(pixels, cv2.getAffineTransform(corners, corners[[1, 0, 2]]), pixels.shape[::-1])
         share = np.zeros(pixels.shape, np.float32)
         Cavity(lv.base, lv.tip, 1.3 * lv.half_width).fill(share, tilt)
-        share = cv2.blur(share, (1 + round(lv.half_width / 4),) * 2)
-        return np.maximum(pixels, cv2.multiply(mirrored, share, dtype=cv2.CV_8U))
+        faded = cv2.blur(share, (1 + round(lv.half_width / 4),) * 2)
+        return np.maximum(pixels, cv2.multiply(mirrored, faded, dtype=cv2.CV_8U))
 
     def _movement(self, script: Script, frame: int) -> np.ndarray:
         x, y = self.sector.apex
