@@ -320,6 +320,13 @@ def test_a_sheet_excludes_a_patient_whose_files_are_in_another_source(dataset, t
     assert stills(dataset)["image"].equals(kept)
 
 
+def test_a_copy_of_an_excluded_file_stays_out(source, dataset, tmp_path):
+    row = write_source(source, 3, ["A4C"])[0]
+    ingest(source, dataset, labels=write_sheet(tmp_path / "out.csv", [row | {"split": "exclude"}]))
+    shutil.copy(source / row["file"], source / "copy.png")
+    assert ingest(source, dataset).images == 2
+
+
 def test_untagged_files_of_a_later_visit_are_another_study(dataset, tmp_path):
     for year, cell in ((2023, "mild"), (2024, "severe")):
         write_picture(tmp_path / f"{year}/P/a.png", still(year))

@@ -28,20 +28,24 @@ def apply_exclusions(
         _cell=pl.when("included").then(pl.lit(INCLUDE)).otherwise(pl.coalesce(pl.col("^split$"), pl.lit(None))),
     )
     before = earlier.select("image", _said="source_given_split", _sheet="sheet", _split="split", _was=IS_EXCLUDED)
-    marked = table.select("image", "patient", "study", "origin", "patient_tag", "excluded_by")
+    marked = table.select("image", "patient", "study", "origin", "file_hash", "given_patient", "excluded_by")
     for known in (rows, before):
         marked = marked.join(known, on="image", how="left", maintain_order="left")
 
     back = ~pl.col("_excludes") & ((pl.col("excluded_by") == this) | _asks_back(sheet))
     marked = marked.with_columns(pl.when(~_with_patient(back)).then("excluded_by"))
-    # A new file follows its study or patient if all of that is excluded, and a changed one its old self.
+    # A new file follows its study or patient if all of that is excluded, a changed one its old self, and nobody's
+    # copy its original.
     is_new = pl.col("_was").is_null()
     of_old = pl.col("excluded_by").filter(~is_new)
     follows = (pl.when(of_old.is_not_null().all()).then(of_old.max()).over(unit) for unit in ("study", "patient"))
     old_selves = earlier.filter(IS_EXCLUDED, pl.col("patient_tag").is_null()).unique("origin")
     old_self = pl.col("origin").replace_strict(old_selves["origin"], old_selves["excluded_by"], default=None)
+    original = pl.when(pl.col("given_patient").is_null() & pl.col("file_hash").is_not_null()).then(
+        pl.when(of_old.is_not_null().all()).then(of_old.max()).over("file_hash")
+    )
     marked = marked.with_columns(
-        excluded_by=pl.when(is_new).then(pl.coalesce(*follows, old_self)).otherwise("excluded_by")
+        excluded_by=pl.when(is_new).then(pl.coalesce(*follows, old_self, original)).otherwise("excluded_by")
     )
     is_included = (pl.col("_cell") == INCLUDE) & NAMES_NO_OTHERS
     named = is_new & ~pl.col("_excludes") & ((pl.col("excluded_by") == this) | is_included)

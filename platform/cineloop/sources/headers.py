@@ -52,7 +52,10 @@ NEUTRAL_WORDS = set(NEUTRAL.split()).union(
     *(words for label in (DIAGNOSIS, GRADE) for words in (label.classes, *label.spellings.values()))
 )
 # In a remark after an id or a view, these make it another thing: Patient (name), Image (quality), Date (of birth).
-OTHER_THINGS = "birth age sex gender quality type description predicted prediction confidence count death surgery"
+OTHER_THINGS = (
+    "birth age sex gender quality type description predicted prediction confidence count death surgery previous prior "
+    "history planned expected suspected"
+)
 IDENTIFYING = re.compile(
     r"^(patients?|pt|subject|full|first|last|given|family|sur|fore)?name$|^dob$|birth(?!weight)|^accession"
 )
@@ -82,6 +85,11 @@ def is_neutral(words: str) -> bool:
     return all(word in NEUTRAL_WORDS or word[0].isdigit() for word in words.split())
 
 
+def names_no_finding(words: str) -> bool:
+    """After a severity, MS is mitral stenosis and no unit."""
+    return is_neutral(words) and not re.search(OTHER_FINDINGS, words)
+
+
 def meaning(header: str, names: Names = COLUMNS) -> tuple[str, int] | None:
     """The column that a header names, and its rank among that column's headers."""
     stem, remark = split_remark(header)
@@ -89,14 +97,14 @@ def meaning(header: str, names: Names = COLUMNS) -> tuple[str, int] | None:
         for column, subject in SUBJECTS.items():
             rest, found = re.subn(subject, "", words_of(header))
             rest, is_graded = re.subn(r"\b(severity|grade|diagnosis)\b", "", rest)
-            if found and (is_graded or stem == "as") and is_neutral(rest):
+            if found and (is_graded or stem == "as") and names_no_finding(rest):
                 return column, 0
     for spelled in (letters(header), stem):
         for column, words in names.items():
             if spelled not in words and not re.fullmatch(VISIT_HEADERS.get(column, "$^."), spelled):
                 continue
             other = {*OTHER_THINGS.split(), *["name"] * (column == "patient"), *["date"] * (column in KEYS)}
-            fits = is_neutral(remark) if spelled in GENERIC else not other & set(remark.split())
+            fits = names_no_finding(remark) if spelled in GENERIC else not other & set(remark.split())
             if fits or spelled != stem:
                 return column, words.index(spelled) if spelled in words else 2
     return None

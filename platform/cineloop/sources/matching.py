@@ -17,6 +17,7 @@ from cineloop.sources.sheet import Sheet
 from cineloop.sources.spelling import plain_id
 
 SUFFIX = re.compile(r"(\.nii)?\.[A-Za-z][A-Za-z0-9]{1,4}$")
+LONG_ID = 5  # characters: longer than a year or a series number
 LINKS = {"row": pl.Int64, "file": pl.String}
 VISIT_TAGS = dict.fromkeys(("id_tag", "accession_tag", "date_tag"), pl.String)
 # The dataset's images that are not in this source. They have an `id_tag` where this sheet has spoken of them.
@@ -258,15 +259,20 @@ class Matcher:
         files = self.scans.filter(pl.col("opened") & (pl.col(columns[0]).is_null() | (not are_tags)))["file"]
         if rest.is_empty() or files.is_empty():
             return links, False
-        places = [(file, depth, step) for file in files for depth, step in enumerate(_loose_steps(file))]
-        folders = pl.DataFrame(places, ["file", "depth", key], orient="row")
+        places = [
+            (file, depth, step, len(step) >= LONG_ID) for file in files for depth, step in enumerate(_loose_steps(file))
+        ]
+        folders = pl.DataFrame(places, ["file", "depth", key, "long"], orient="row")
         folders = folders.with_columns(aliased(folders[key], key, self.alias)).join(rest.select("row", key), on=key)
         if folders.is_empty():
             return links, False
-        # One level of the tree holds the ids. At the others, a match such as a series folder named 1 is chance.
+        # One level of the tree holds the ids. At the others, a match such as a series folder named 1 is chance,
+        # unless the id is long.
         levels = folders.group_by("depth").agg(pl.col(key).n_unique())
         depth = levels.sort(key, "depth", descending=[True, key != "patient"])["depth"][0]
-        return pl.concat([links, folders.filter(depth=depth).select(list(LINKS))]), True
+        is_level = pl.col("depth") == depth
+        folders = folders.filter(is_level | (pl.col("long") & ~is_level.any().over("file")))
+        return pl.concat([links, folders.select(list(LINKS)).unique(maintain_order=True)]), True
 
     def _note_folders(self, what: str) -> None:
         self.problems.append(Problem(kind="note", message=f"{self.name}: each {what} was found by folder name."))
