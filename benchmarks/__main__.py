@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.peers.training import CORES, ON_A_GPU
 
-NAMES = ("steps", "race", "long_run", "study", "ingest", "preprocessing", "commands", "sweeps", "scaling")
+NAMES = ("steps", "race", "long_run", "study", "ingest", "preprocessing", "clips", "commands", "sweeps", "scaling")
 
 
 def main(names: list[str]) -> None:

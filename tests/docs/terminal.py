@@ -94,8 +94,8 @@ class Terminal(ExitStack):
                 return FEW_STEPS | {"steps": 80, "members": 1, "network": "tiny", "learning_rate": 0.02}
             case "train", _:
                 return FEW_STEPS | {"augmentation": "none", "workers": None}
-            case "sweep", "labeled-size" | "gamma":
-                return FEW_STEPS | {"steps": 4, "network": "tiny", "trials": 1 if subject == "gamma" else 2}
+            case "sweep", "labeled-size" | "gamma" | "settings":
+                return FEW_STEPS | {"steps": 4, "network": "tiny", "trials": 2 if subject == "labeled-size" else 1}
             case "sweep", _:
                 return {"trials": 16}
             case "reproduce", _:
