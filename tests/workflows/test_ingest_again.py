@@ -10,12 +10,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from cineloop.dataset import decode, plan
+from cineloop.dataset import decode, ledger, plan
 from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
 from cineloop.sources.scan import Reason, Skipped
 from cineloop.sources.stills import Preprocessing
 from cineloop.workflows.export import export
+from cineloop.workflows.forget import forget
 from cineloop.workflows.ingest import ingest
 from tests.builders import files_of, still, write_nifti, write_picture, write_sheet, write_source
 from tests.s3 import serving_s3
@@ -195,7 +196,11 @@ def test_on_s3_a_bad_object_costs_only_itself_and_a_cut_part_is_mended(source):
     faults = {rows[0]["file"]: (403, "AccessDenied"), rows[1]["mask"]: (400, "KMS.DisabledException")}
     with serving_s3() as s3:
         s3.objects |= {f"in/{path.relative_to(source)}": path.read_bytes() for path in source.rglob("*.*")}
-        s3.fault = lambda method, key: faults.get(key.removeprefix("in/"))
+        s3.objects["in/billing.xlsx"] = b"not ours"
+        s3.fault = lambda method, key: (403, "AccessDenied") if key.endswith((".xlsx", ".csv")) else None
+        with pytest.raises(InputError, match=r"s3://lab/in/labels\.csv: access is denied"):
+            ingest("s3://lab/in", "s3://lab/data")
+        s3.fault = lambda method, key: (faults | {"billing.xlsx": (403, "AccessDenied")}).get(key.removeprefix("in/"))
         result = ingest("s3://lab/in", "s3://lab/data")
         named = pl.read_csv(result.ledger).filter(pl.col("detail").str.contains("cannot be fetched"))["file"]
         assert (set(named), result.images, result.masks) == (set(faults), 3, 2)
@@ -314,7 +319,8 @@ def test_a_namesake_in_a_later_export_takes_a_row_only_from_its_own_sheet(datase
 def test_a_sheet_excludes_a_patient_whose_files_are_in_another_source(dataset, tmp_path):
     for number, patient in enumerate("AB"):
         write_dicom(tmp_path / patient / "a", number, PatientID=patient)
-        kept = files_of(ingest(tmp_path / patient, dataset))["image"]
+        renaming = write_sheet(tmp_path / "ids.csv", [{"file": "a", "patient": f"R{number}"}])
+        kept = files_of(ingest(tmp_path / patient, dataset, labels=renaming))["image"]
     ingest(tmp_path / "B", dataset, labels=write_sheet(tmp_path / "out.csv", [{"patient": "A", "split": "exclude"}]))
     ingest(tmp_path / "A", dataset)
     assert stills(dataset)["image"].equals(kept)
@@ -333,6 +339,15 @@ def test_untagged_files_of_a_later_visit_are_another_study(dataset, tmp_path):
         write_sheet(tmp_path / f"{year}/labels.csv", [{"patient": "P", "date": f"{year}-01-02", "diagnosis": cell}])
         ingest(tmp_path / str(year), dataset)
     assert sorted(stills(dataset)["diagnosis"]) == ["early", "significant"]
+
+
+def test_a_moved_datasets_ledger_of_format_1_loses_a_forgotten_patient(source, tmp_path):
+    write_source(source, 3)
+    first = ingest(source, tmp_path / "old/data")
+    (first.ledger.parent / ledger.PLACE).unlink()
+    moved = ingest(source, (tmp_path / "old").rename(tmp_path / "new") / "data")
+    forget(moved.dataset, "P0-1")
+    assert sorted(files_of(first)["file"].str.head(10).unique()) == ["images/0-0", "images/0-2"]
 
 
 def test_a_forgotten_patient_is_kept_out_whoever_names_them(source, dataset):

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import polars as pl
 
-from cineloop.dataset import identity, mask_classes, plan
+from cineloop.dataset import identity, mask_classes, migration, plan
 from cineloop.dataset.basis import Basis
 from cineloop.dataset.decode import FORGOTTEN
 from cineloop.dataset.exclusions import apply_exclusions
@@ -85,9 +85,9 @@ class Drafter:
         # A sheet that lies in its source is of that hospital's patients, whatever ids another uses.
         is_shared = (pl.col("sheet") == self._keyed(sheet.name)) & (sheet.name not in self.source.entries["file"])
         id_tag = pl.when(is_shared).then(pl.coalesce("id_tag", "patient_tag"))
-        return others.select(
-            "date_tag", "patient_tag", id_tag=id_tag, patient="given_patient", study="given_study"
-        ).unique()
+        names = pl.concat_list("given_patient", "patient_tag")  # a sheet may have renamed them
+        others = others.select("date_tag", "patient_tag", id_tag=id_tag, patient=names, study="given_study")
+        return others.explode("patient").unique()
 
     def _keyed(self, sheet: str | None) -> str:
         return self.pseudonyms.of("label sheet", sheet)
@@ -122,19 +122,15 @@ class Drafter:
 
         sheet, path = self._keyed(source.sheet.name) if source.sheet else None, self._keyed(self.sheet_path)
         for name in sorted(source.sheet.not_ours if source.sheet else ()):
-            # Format 1 read such a header as ours. A label that was corrected since stays.
-            of_sheet = (pl.col("preprocessing") == 1) & is_in(scans["image"], "image") & (pl.col("sheet") == sheet)
-            misread = (of_sheet & (pl.col(name) == pl.col(f"source_{name}"))).fill_null(False)
-            if count := len(earlier.filter(misread)):
-                earlier = earlier.with_columns(pl.when(~misread).then(pl.col(name, f"source_{name}")))
-                remarks.append(f"The {name} of {counted(count, 'image')} came from a misread header, and was removed.")
+            earlier, removed = migration.without_misread(earlier, name, scans["image"], sheet)
+            remarks += removed
         masks_are_named = "mask" in (*source.layout.scans.columns, *(source.sheet.rows.columns if source.sheet else ()))
         # A split scheme holds patients out too, so models may have trained on the pool beside it.
         pooled = unsettle_pool(earlier, list(known.values())) if self.basis.folds.is_empty() else earlier
         records, changes = merge(pooled, scans, labels, self.pseudonyms, sheet, masks_are_named)
         records, put_away = apply_exclusions(records, earlier, scans, sheet, path)
-        absent = pl.when(is_in(settled.excluded_elsewhere, "given_patient")).then(pl.lit(path))
-        records = records.with_columns(pl.col("excluded_by").fill_null(absent))
+        absent = is_in(settled.excluded_elsewhere, "given_patient", "patient_tag").any().over("patient")
+        records = records.with_columns(pl.col("excluded_by").fill_null(pl.when(absent).then(pl.lit(path))))
         problems = [*source.problems, *settled.problems, *notes(*remarks, *changes, *put_away)]
         given = [label.name for label in settled.labels]
         return Draft(jobs, scans, records, labels, given, mask_names, bad_masks, problems)

@@ -8,6 +8,7 @@ import polars as pl
 from cineloop.schemas.manifest import Manifest
 from cineloop.schemas.tables import Images, Receipts
 from cineloop.sources.layouts.tmed2_schemes import SchemeFlags
+from cineloop.sources.problems import counted
 
 
 def manifest(fields: dict[str, Any]) -> Manifest:
@@ -37,6 +38,17 @@ def with_excluded(records: pl.DataFrame, earlier: Iterable[pl.DataFrame]) -> pl.
         records = pl.concat([records, dropped.with_columns(excluded_by=pl.lit("unknown"))], how="diagonal")
         later = table
     return records
+
+
+def without_misread(
+    records: pl.DataFrame, label: str, images: pl.Series, sheet: str | None
+) -> tuple[pl.DataFrame, list[str]]:
+    """Format 1 read any severity or grade as ours. What it gave these images from that sheet goes, unless corrected."""
+    of_sheet = (pl.col("preprocessing") == 1) & pl.col("image").is_in(images.implode()) & (pl.col("sheet") == sheet)
+    misread = (of_sheet & (pl.col(label) == pl.col(f"source_{label}"))).fill_null(False)
+    count = len(records.filter(misread))
+    remark = f"The {label} of {counted(count, 'image')} came from a misread header, and was removed."
+    return records.with_columns(pl.when(~misread).then(pl.col(label, f"source_{label}"))), [remark] * bool(count)
 
 
 def folds(table: pl.DataFrame) -> pl.DataFrame:

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from cineloop.dataset.storage import Store
-from cineloop.errors import InputError
+from cineloop.errors import InputError, UnreadableFile
 from cineloop.sources.listing import SHEET_SUFFIXES, Source, describe
 from cineloop.sources.sheet import NO_REQUEST, LabelRequest
 from cineloop.sources.walk import FILES
@@ -31,7 +31,15 @@ def list_remote_source(
     files = pl.DataFrame(rows, FILES, orient="row").sort("file")
     with TemporaryDirectory() as folder:
         root = Path(folder, location.rpartition("/")[2])
+        unreadable = {}
         for file in files["file"]:
             if file.lower().endswith(SHEET_SUFFIXES) and (root / file).resolve().is_relative_to(root.resolve()):
-                store.fetch(file, root / file)
-        return describe(root, files, labels, keep, request)
+                try:
+                    store.fetch(file, root / file)
+                except UnreadableFile as error:  # an empty one in its place stops only what needs that sheet
+                    (root / file).write_bytes(b"")
+                    unreadable[str(root / file)] = error
+        try:
+            return describe(root, files, labels, keep, request)
+        except InputError as error:
+            raise next((cause for path, cause in unreadable.items() if path in str(error)), error) from None

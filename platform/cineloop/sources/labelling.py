@@ -287,7 +287,7 @@ def _with_labels(
         else:
             scans = scans.join(values, on=unit, how="left", maintain_order="left")
     stay = scans.filter(pl.col("excluded").any().over("_patient") & ~pl.col("excluded"))["_patient"].n_unique()
-    if stay and sheet.names_visits:
+    if stay and sheet.key != "file" and {"study", "accession", "date"} & set(sheet.rows.columns):
         message = (
             f"{sheet.name} excludes studies of {counted(stay, 'patient')} whose other studies stay. To leave a "
             "patient out, give a row with only the patient and exclude."

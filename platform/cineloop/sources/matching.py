@@ -154,10 +154,10 @@ class Matcher:
         several = (study.n_unique().over("row") > 1) | pl.col("row").is_in(rivalled)
         rows_of_patient = pl.col("_visit").drop_nulls().n_unique().over("file") > 1
         namesakes = pairs.filter(_by="patient").join(self.elsewhere, on="id_tag", suffix="_there")
-        namesakes = namesakes.filter(pl.col("patient_tag") != pl.col("patient_tag_there"))["row"].implode()
+        namesakes = namesakes.filter(pl.col("patient_tag") != pl.col("patient_tag_there"))
         two_people = pl.col("patient_tag").drop_nulls().n_unique().over("row", "id_tag") > 1
         doubt = (
-            pl.when(two_people | pl.col("row").is_in(namesakes))
+            pl.when(two_people | pl.col("row").is_in(namesakes["row"].implode()))
             .then(pl.lit(TWO_PEOPLE))
             .when((by == "patient") & pl.col("date").is_not_null() & day.is_not_null().any().over("row"))
             .then(pl.lit("its date cannot be read. Write it as 2024-03-31"))

@@ -58,11 +58,6 @@ class Sheet:
         stems = {headers.split_remark(header)[0] for header in (*self.unread, *self.read_as)} & set(headers.GENERIC)
         return {name for name in SUBJECTS if stems & set(COLUMNS[name])} - {label.name for label in self.labels}
 
-    @property
-    def names_visits(self) -> bool:
-        """Whether matching may need the files' accession numbers or dates."""
-        return self.key != "file" and bool({"study", "accession", "date"} & set(self.rows.columns))
-
 
 def read_sheet(
     path: Path, keep: Sequence[str] = (), request: LabelRequest = NO_REQUEST, names: Names = COLUMNS
