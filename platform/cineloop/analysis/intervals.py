@@ -25,8 +25,8 @@ class Estimate:
     high: float | None = None
 
     def __str__(self) -> str:
-        interval = "not estimable" if self.low is None else f"{self.low:.3f} to {self.high:.3f}"
-        return f"{self.value:.3f} ({interval})"
+        interval = "not estimable" if self.low is None else f"{self.low:z.3f} to {self.high:z.3f}"
+        return f"{self.value:z.3f} ({interval})"
 
 
 @dataclass(frozen=True)

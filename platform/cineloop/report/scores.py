@@ -71,15 +71,17 @@ def score_tables(models: Sequence[Scored], brief: bool = False) -> list[Table]:
         (
             metric,
             *(each.metrics.get(metric, "") for each in models),
-            f"{first.baseline[metric].value:.3f}" if metric in first.baseline else "",
-            first.class_patients.get(metric, ""),
+            f"{first.baseline[metric].value:z.3f}" if metric in first.baseline else "",
+            *([first.class_patients.get(metric, "")] if first.class_patients else []),
         )
         for metric in metrics
     ]
     meanings = " ".join(f"{name}: {meaning}." for name, meaning in first.meanings.items())
-    tables = [Table("Scores", ("Metric", *names, "Trivial baseline", "Patients"), rows, f"{METHOD} {meanings}")]
+    headings = ("Metric", *names, "Trivial baseline", *(["Patients"] if first.class_patients else []))
+    tables = [Table("Scores", headings, rows, f"{METHOD} {meanings}")]
     if others := models[1:]:
-        rows = [(metric, *(each.difference.get(metric, "") for each in others)) for metric in metrics]
+        shared = [metric for metric in metrics if any(metric in each.difference for each in others)]
+        rows = [(metric, *(each.difference.get(metric, "") for each in others)) for metric in shared]
         note = "Both are scored on each resample. No interval is widened for the number of comparisons."
         tables.append(Table(f"Paired difference from {first.model}", ("Metric", *names[1:]), rows, note))
     if seeds := over_seeds(models):
@@ -95,7 +97,8 @@ def score_tables(models: Sequence[Scored], brief: bool = False) -> list[Table]:
             for same in zip(*(each.by[column] for each in models), strict=True)
         ]
         columns = (column, *(heading for name in names for heading in (name, "Less the largest group")), "Patients")
-        note = "A group's score is the mean over the classes that it has. Its interval is too narrow if it is small."
+        note = "A small group's interval is too narrow."
+        note += " A group's score is the mean over the classes that it has." if first.class_patients else ""
         tables.append(Table(f"{metrics[0]} by {column}", columns, rows, note))
     return tables
 
