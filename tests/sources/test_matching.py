@@ -228,6 +228,10 @@ def test_a_visits_date_is_known_by_its_usual_headers(settled, header):
     assert settled(f"mrn,{header},diagnosis | 1,2021-04-03,mild").scans["diagnosis"].to_list()[:2] == [None, MILD]
 
 
+def test_an_exclusion_that_matches_nothing_has_a_remark_of_its_own(settled):
+    assert "row 3: `exclude` matches nothing" in settled("accession,split | A11,test | B9,exclude").problems[-1].message
+
+
 def test_a_long_id_is_found_in_a_folder_at_any_depth(settled):
     files = dict.fromkeys(["70001/a", "2/b", "old/70003/c", "old/2/d"], Tags())
     scans = settled("mrn,diagnosis | 70001,mild | 2,mild | 70003,severe", files | {"4/e": Tags()}).scans

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 from PIL import Image
 
-from cineloop.dataset.parts import PartWriter, new_name, new_part
+from cineloop.dataset.parts import PartWriter, new_name, new_part, write_table
 from cineloop.dataset.pseudonyms import Pseudonyms
 from cineloop.dataset.storage import S3, Store
 from cineloop.errors import CineloopError, InputError, UnreadableFile, is_disk_full
@@ -112,8 +112,7 @@ class Decoder:
                     receipt["reason"] = skipped.reason.value
                 receipts.append(receipt)
         if receipts:
-            with self.store.writing(new_name("receipts")) as file:
-                pl.DataFrame(receipts, Receipts.create_empty().schema).write_parquet(file)
+            write_table(self.store, new_name("receipts"), pl.DataFrame(receipts, Receipts.create_empty().schema))
         return pl.DataFrame(set_aside.rows, SET_ASIDE, orient="row")
 
     def _describe(self, scan: Scan, as_filed: Scan, pixel_hash: str, file: str, path: str) -> Fields:

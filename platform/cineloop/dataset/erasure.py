@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from cineloop.dataset.parts import DAMAGED, READERS, new_part, opened, read_table
+from cineloop.dataset.parts import DAMAGED, READERS, new_part, opened, read_table, write_table
 from cineloop.dataset.plan import is_in
 from cineloop.dataset.pseudonyms import Pseudonyms
 from cineloop.dataset.reader import Dataset, manifest_name, versions
@@ -81,7 +81,7 @@ def erase(store: Store, pseudonyms: Pseudonyms) -> None:
                 _erase_orphan(store, part, set(receipts))
         for name, table in receipts.items():
             if (gone := _slim(table).select(their_receipt).to_series()).any() or table.is_empty():
-                _write(store, name, table.filter(~gone))
+                write_table(store, name, table.filter(~gone))
         store.remove_abandoned_drafts()
         done = forgotten
 
@@ -90,11 +90,6 @@ def _slim(table: pl.DataFrame) -> pl.DataFrame:
     """The same columns for a table or a receipt of any format."""
     empty = Images.create_empty().select(*IDS, *PLACES)
     return pl.concat([empty, table.select(name for name in empty.columns if name in table.columns)], how="diagonal")
-
-
-def _write(store: Store, name: str, table: pl.DataFrame) -> None:
-    with store.writing(name) as file:
-        table.write_parquet(file, row_group_size=2**16)
 
 
 def _rewrite_tables(store: Store, names: list[str], theirs: pl.Expr) -> None:
@@ -109,7 +104,7 @@ def _rewrite_tables(store: Store, names: list[str], theirs: pl.Expr) -> None:
                 fields["former_fingerprints"] = [*fields.get("former_fingerprints", []), fields["fingerprint"]]
                 fields["fingerprint"] = left.hexdigest()[:32]
                 store.write(file, json.dumps(fields, indent=2).encode())
-        _write(store, name, table)
+        write_table(store, name, table)
 
 
 def _places(rows: pl.DataFrame) -> dict[str, list[int]]:

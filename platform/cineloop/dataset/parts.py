@@ -93,6 +93,12 @@ def is_whole(store: Store, part: str) -> bool:
         return False
 
 
+def write_table(store: Store, name: str, table: pl.DataFrame) -> str:
+    with store.writing(name) as file:
+        table.write_parquet(file, row_group_size=2**16)
+    return name
+
+
 def read_table(store: Store, name: str) -> pl.DataFrame:
     try:
         return pl.read_parquet(store.read(name))

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from cineloop.dataset.exclusions import IS_EXCLUDED
+from cineloop.dataset.parts import write_table
 from cineloop.dataset.reader import HIDE, Dataset, manifest_name
 from cineloop.dataset.splits import signature
 from cineloop.dataset.storage import Store
@@ -92,9 +93,7 @@ def _in_order(images: pl.DataFrame, labels: list[str]) -> pl.DataFrame:
 
 
 def _write_table(store: Store, kind: str, table: pl.DataFrame) -> str:
-    with store.writing(name := f"tables/{kind}-{uuid.uuid4().hex}.parquet") as file:
-        table.write_parquet(file, row_group_size=2**16)
-    return name
+    return write_table(store, f"tables/{kind}-{uuid.uuid4().hex}.parquet", table)
 
 
 def _fingerprint(settings: dict[str, Any], *tables: pl.DataFrame) -> str:

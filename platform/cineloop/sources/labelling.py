@@ -150,12 +150,15 @@ def _claims(
     unclear = [row for it in (*source.problems, *problems) if it.kind == "ambiguous row" for row in it.rows]
     open_rows = rows.filter(~pl.col("row").is_in([*unclear, *absent["row"]]))
     problems += unmatched(sheet.name, open_rows, scans.filter("opened"), links)
+    if "split" in rows.columns and len(idle := open_rows.filter(split=EXCLUDE).join(links, on="row", how="anti")):
+        message = (
+            f"{sheet.name}, {rows_in_words(idle['row'])}: `exclude` matches nothing in this source. If the dataset has "
+            "those files from another, ingest that one with this sheet."
+        )
+        problems.append(Problem(kind="note", message=message))
     claims = pl.concat([links, others], how="diagonal").join(rows, on="row")
-    return (
-        claims.join(scans.select("file", "image"), on="file").sort("row", "file"),
-        problems,
-        absent["patient"].to_list(),
-    )
+    claims = claims.join(scans.select("file", "image"), on="file").sort("row", "file")
+    return claims, problems, absent["patient"].to_list()
 
 
 def _matches_nothing(sheet: Sheet) -> str:

@@ -12,6 +12,7 @@ import safetensors.numpy
 from cineloop.dataset.erasure import erase
 from cineloop.dataset.forget import Register
 from cineloop.dataset.ledger_erasure import erase_from_ledgers
+from cineloop.dataset.parts import write_table
 from cineloop.dataset.pseudonyms import Pseudonyms
 from cineloop.dataset.reader import Dataset, versions
 from cineloop.dataset.storage import Store, write_file
@@ -134,8 +135,7 @@ def _erase_from_answers(store: Store, is_forgotten: IsForgotten) -> None:
     for name in (name for name in store.walk() if name.endswith(".parquet")):
         rows = pl.read_parquet(store.read(name))
         if "patient" in rows.columns and (theirs := is_forgotten(rows["patient"])).any():
-            with store.writing(name) as file:
-                rows.filter(~theirs).write_parquet(file)
+            write_table(store, name, rows.filter(~theirs))
 
 
 def _models_that_met(is_theirs: IsForgotten) -> dict[str, list[str]]:
