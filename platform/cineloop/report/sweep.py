@@ -18,7 +18,7 @@ SHADED_SPAN = 0.25  # below the best score, so that hopeless corners do not flat
 
 
 def metric_label(metric: str) -> str:
-    return metric.upper() if len(metric) == 3 else metric.replace("_", " ").capitalize()
+    return "MAE" if metric == "mae" else metric.replace("_", " ").capitalize()
 
 
 def history_figure(trials: Sequence[Trial], label: str) -> Figure:
