@@ -8,8 +8,13 @@ import torch
 
 import cineloop
 from cineloop.errors import InputError
+from cineloop.labels import Label
+from cineloop.tasks.answers import evaluate_answers
 from cineloop.tasks.chambers.model import ChambersModel
 from cineloop.tasks.model import Origin, Seen, short_hashes
+from cineloop.tasks.outputs import answers_csv
+from cineloop.tasks.outside import Outside
+from cineloop.tasks.scorecard import Scorecard
 from tests.builders import write_picture, write_sheet, write_source
 from tests.untrained import untrained
 
@@ -105,6 +110,7 @@ def test_what_cannot_be_scored_or_compared_is_refused(data, tmp_path):
     ChambersModel(ventricle.spec.model_copy(update={"classes": ("LV", "LA")})).save(tmp_path / "both")
     with pytest.raises(InputError, match="do not compare"):
         cineloop.evaluate(tmp_path / "LV", tmp_path / "both", data=data)
+    assert "for each file" in untrained().why_incomparable(untrained("stenosis"))
     with pytest.raises(InputError, match="nothing to score"):
         cineloop.evaluate(tmp_path / "LV", data=data)
     with pytest.raises(InputError, match="no split 'validation'"):
@@ -143,11 +149,31 @@ def test_another_tools_answers_are_paired_with_a_model(folder, data, models, tmp
     assert again.metrics["accuracy"] == ours.metrics["accuracy"]
 
 
+def test_a_row_goes_by_the_first_id_that_it_has(folder, data, tmp_path):
+    truth, stored = pl.read_csv(folder / "source/labels.csv", infer_schema=False), cineloop.open_dataset(data).images
+    rows = [{"file": str(folder / "source" / truth["file"][0])}, {"patient": truth["patient"][2]}]
+    rows += [{"study": stored["study"][0]}, {"study": "another", "patient": truth["patient"][4]}]
+    pl.DataFrame(rows).with_columns(view=pl.lit("A2C")).write_csv(sheet := tmp_path / "tool.csv")
+    found = Outside.read(sheet, cineloop.open_dataset(data)).by_image
+    assert sorted(found["row"]) == [2, 3, 3, 4, 4]
+
+
+def test_a_label_named_model_keeps_its_column_and_its_small_numbers():
+    rows = pl.DataFrame({"study": ["s"], "patient": ["p"], "model": [-4.5e-7]})
+    evaluation = evaluate_answers(Label(name="model", kind="number"), rows, pl.DataFrame({"model": [0.5]}), "study")
+    written = answers_csv(Scorecard(evaluation).table("ours")).decode().split()
+    assert written == ["answered_by,study,patient,true_model,model", "ours,s,p,-4.5e-07,0.500000"]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("file,view\n0-0_0.png,PLAXX", "row 2: 'PLAXX' is no view"),
         ("file,p_A2C,p_A4C\n0-0_0.png,3.2,-1", "probabilities that sum to 1"),
+        ("file,view,p_A2C,p_A4C\n0-0_0.png,A2C,1,0\n0-0_1.png,A2C,,", "row 3: the p_CLASS"),
+        ("file,p_A2C,p_A4C\n0-0_0.png,0.5,", "row 2: the p_CLASS"),
+        ("file,p_A2C\n0-0_0.png,inf", "row 2: 'inf' is not one number"),
+        ("file,mask\n0-0_0.png,a.png\n0-0_0.png,b.png", "rows 2.*one file has several masks"),
         ("file,view\nnone.png,A2C", "No file in"),
         ("file,view\n0-0_0.png,A2C\n0-0_0.png,A4C", "rows 2.*one image has several answers"),
         ("file,view,mask\n0-0_0.png,A2C,a.png", "--label"),

@@ -120,7 +120,7 @@ class Model(nn.Module, ABC, Generic[Spec]):
 
     def why_incomparable(self, other: "Model") -> str:
         """Why their scores, though they are of one kind, would not mean the same. Usually nothing."""
-        return "" if self.task == other.task else f"one is a model of each {self.task}, and one of each {other.task}"
+        return "" if self.task == other.task else "one answers for each file, and one for each study"
 
     @abstractmethod
     def card(self) -> tuple[str, list[str]]:

@@ -5,8 +5,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import polars as pl
+
+from cineloop.dataset.spreadsheet import csv_bytes
 from cineloop.dataset.storage import Store
 from cineloop.errors import InputError
+from cineloop.sources.spelling import as_text
 
 PREDICTIONS, REPORT = "predictions.csv", "report.html"
 NAMES = (PREDICTIONS, REPORT, "studies.csv", "patients.csv")
@@ -43,6 +47,14 @@ class Outputs:
         for name in earlier.keys() - new.keys():
             self.store.erase(name)
         self.store.write(RECORD, "\n".join(digests).encode())
+
+
+def answers_csv(table: pl.DataFrame) -> bytes:
+    """Numbers have six decimals, or six digits in a column that has only small ones."""
+    small = [each.name for each in table if each.dtype.is_float() and (each.abs().fill_nan(None) < 1e-3).all()]
+    text = pl.col(pl.String).replace("", None).map_elements(as_text, pl.String)
+    digits = (pl.col(name).map_elements("{:.6g}".format, pl.String) for name in small if table[name].ne(0).any())
+    return csv_bytes(table.with_columns(text, *digits), float_precision=6)
 
 
 def _digest(content: bytes) -> str:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Self
 
 import numpy as np
@@ -53,21 +53,25 @@ class Outside:
 
     @cached_property
     def by_image(self) -> pl.DataFrame:
-        """Its rows, once for each `image` of the dataset that they speak of."""
+        """Its rows, once for each `image` of the dataset that they speak of. A row goes by the first id that it has."""
         images = self.dataset.images.select("image", "patient", "study", "given_patient", "given_study")
-        key = next(key for key in KEYS if key in self.table.columns)
-        if key == "file":
-            found = self.table.with_columns(image=self._images_named(images["image"]))
-        else:
-            found = self.table.drop_nulls(key).join(self._spellings(images, key), on=key)
-            if key == "study" and "patient" in self.table.columns:  # studies may be numbered within each patient
-                found = found.join(self._spellings(images, "patient"), on=["patient", "image"], how="semi")
-        if found["image"].is_null().all():
+        keys, rest, parts = [key for key in KEYS if key in self.table.columns], self.table, []
+        for key in keys:
+            rows, rest = rest.drop_nulls(key), rest.filter(pl.col(key).is_null())
+            if key == "file":
+                parts.append(rows.with_columns(image=self._images_named(rows["file"], images["image"])))
+                continue
+            rows = rows.join(self._spellings(images, key), on=key)
+            if key == "study" and "patient" in keys:  # studies may be numbered within each patient
+                parts.append(rows.filter(pl.col("patient").is_null()))
+                rows = rows.join(self._spellings(images, "patient"), on=["patient", "image"], how="semi")
+            parts.append(rows)
+        if (found := pl.concat(parts or [rest.with_columns(image=None)]).drop_nulls("image")).is_empty():
             raise InputError(
-                f"No {key} in {self.path} is one of {self.dataset.location}. Use the dataset's ids, or the source's "
-                "names under the CINELOOP_HOME that ingested it."
+                f"No {' or '.join(keys or KEYS)} in {self.path} is one of {self.dataset.location}. Use the dataset's "
+                "ids, or the source's names under the CINELOOP_HOME that ingested it."
             )
-        return found.drop_nulls("image")
+        return found
 
     def evaluate(self, name: str, selection: Selection, splits: Sequence[Split], unit: str | None) -> Evaluation:
         """By `unit`, `image` or `study`: by default, whatever the sheet answers for."""
@@ -109,7 +113,8 @@ class Outside:
             chances = np.transpose([self._numbers(f"{name} {each}") for each in classes])
             if len(classes) == 1 and len({*classes, *present}) == 2:
                 classes, chances = (*classes, *set(present) - set(classes)), np.c_[chances, 1 - chances]
-            if (wrong := (chances < 0).any(1) | (abs(chances.sum(1) - 1) > 0.05)).any():
+            said = ~np.isnan(chances).all(1) | (name in table.columns and table[name].is_not_null().to_numpy())
+            if (wrong := said & ~((chances >= 0).all(1) & (abs(chances.sum(1) - 1) <= 0.05))).any():
                 where = rows_in_words(table["row"].filter(wrong))
                 raise InputError(f"{self.path}, {where}: the p_CLASS cells must be probabilities that sum to 1.")
             answers = answers.hstack(answer_columns(label, classes, chances))
@@ -124,7 +129,7 @@ class Outside:
     def _numbers(self, column: str) -> np.ndarray:
         cells = self.table.get_column(column, default=pl.Series([None] * len(self.table), dtype=pl.String))
         numbers = cells.cast(pl.Float64, strict=False)
-        if numbers.count() < cells.count():  # as a spreadsheet writes them, such as 55,5
+        if numbers.count() < cells.count() or numbers.is_infinite().any():  # as a spreadsheet writes them, such as 55,5
             read, faults = read_numbers(Counter(cells.drop_nulls()))
             for text, fault in faults.items():
                 where = rows_in_words(self.table["row"].filter(cells == text))
@@ -132,19 +137,22 @@ class Outside:
             numbers = cells.replace_strict(read, default=None, return_dtype=pl.Float64)
         return numbers.to_numpy()
 
-    def _images_named(self, ids: pl.Series) -> pl.Series:
-        """By its id, by its name in an export, or by its name in the source."""
+    def _images_named(self, names: pl.Series, ids: pl.Series) -> pl.Series:
+        """By its id, by its name in an export, or by its name or whole path in the source."""
         known, ledger = set(ids), dict(files_and_ids(self.dataset.location).select("file", "id").rows())
         finder = FileFinder(list(ledger), "")
 
         def image(written: str) -> str | None:
             if (stem := Path(written).stem) in known:
                 return stem
+            steps = PureWindowsPath(written)  # which takes either slash
+            tails = ("/".join(steps.parts[n:]) for n in range(len(steps.parts)) if steps.root)
+            written = next((tail for tail in tails if tail in ledger), written)
             if len(found := {ledger[file] for file in finder.find(written)}) > 1:
                 raise InputError(f"{self.path}: several files are named {written}. Give its folder too.")
             return next(iter(found), None)
 
-        return pl.Series([written and image(written) for written in self.table["file"]], dtype=pl.String)
+        return pl.Series([image(written) for written in names], dtype=pl.String)
 
     def _spellings(self, images: pl.DataFrame, key: str) -> pl.DataFrame:
         """Pairs of `image` and a cell of that column, which is the dataset's id or the source's."""

@@ -93,7 +93,13 @@ class Trial:
         except InputError:
             verdict.objections.append(f"The champion, version {version}, cannot be read as a cineloop model.")
             return None
-        if len({(each.task, each.kind, frozenset(each.classes)) for each in (champion, self.candidate)}) > 1:
+        if champion.kind == self.candidate.kind and champion.task != self.candidate.task:
+            verdict.objections.append(
+                f"Its scores do not compare with the champion's: {champion.why_incomparable(self.candidate)}. Train "
+                "it under another --name."
+            )
+            return None
+        if len({(each.kind, frozenset(each.classes)) for each in (champion, self.candidate)}) > 1:
             verdict.objections.append(
                 f"Its classes, {', '.join(self.candidate.classes)} ({self.candidate.kind}), differ from the "
                 f"champion's, {', '.join(champion.classes)} ({champion.kind})."

@@ -57,7 +57,8 @@ class Scorecard:
         taken = {"model", *ours.headers.values()}  # a sheet may well have a column for the scanner's model
         shown = dict(ours.headers) | {c: f"by_{c}" if c in taken else c for c in self.by if c not in ours.headers}
         columns = (ours.rows[column].alias(header) for column, header in shown.items())
-        return pl.DataFrame(columns).insert_column(0, pl.lit(name).alias("model"))
+        first = "answered_by" if ours.label == "model" else "model"
+        return pl.DataFrame(columns).insert_column(0, pl.lit(name).alias(first))
 
     def files(self, title: str) -> dict[str, bytes]:
         return report_files(title, self.evaluation.subject, [self.scored("This model")], self.evaluation.details())

@@ -68,7 +68,10 @@ def load_start(settings: Settings, shapes: Mapping[str, Any] = SHAPES, own_size:
         return Start(shape, encoder.state_dict(prefix="encoder."))
     model = load_model(settings.start_from).cpu()
     if model.task != settings.task and not (learns_a_label and isinstance(members_of(model.network)[0], Classifier)):
-        raise InputError(f"{settings.start_from} is a {model.kind} model, whose network cannot learn {settings.kind}.")
+        raise InputError(
+            f"{settings.start_from} is a {model.kind} model, whose network cannot learn {settings.kind} by this "
+            "recipe. Start from another model, or use the recipe that trained it."
+        )
     outputs = model.outputs_named if (model.task, model.kind) == (settings.task, settings.kind) else ()
     return Start(
         model.spec.network, members_of(model.network)[0].state_dict(), outputs, model.seen, model.origin.synthetic

@@ -12,7 +12,6 @@ import polars as pl
 
 from cineloop.analysis.intervals import Estimate
 from cineloop.dataset.reader import Dataset
-from cineloop.dataset.spreadsheet import csv_bytes
 from cineloop.dataset.storage import filling, local_folder
 from cineloop.errors import InputError, no_such
 from cineloop.home import home
@@ -20,17 +19,17 @@ from cineloop.labels import Split
 from cineloop.report.page import figure_pdf
 from cineloop.report.scores import Group, Scored, Seeds, all_notes, over_seeds, score_tables, scores_workbook
 from cineloop.sources.layouts.tmed2_schemes import SchemeFlags, chosen_scheme
-from cineloop.sources.spelling import as_text
 from cineloop.tasks.chambers.outside import evaluate_outside
 from cineloop.tasks.evaluation import Details, Evaluation, described, evaluate_model, refuse_trained_on
 from cineloop.tasks.loading import ModelLike, is_registered, load_model
 from cineloop.tasks.model import Model
+from cineloop.tasks.outputs import PREDICTIONS, REPORT, answers_csv
 from cineloop.tasks.outside import MASK, Outside
 from cineloop.tasks.scorecard import Scorecard, report_files
 from cineloop.tasks.selection import Selection
 from cineloop.workflows.result import Result
 
-REPORT, TABLE, PREDICTIONS = "report.html", "results.xlsx", "predictions.csv"
+TABLE = "results.xlsx"
 SPLITS = {split.value: [split] for split in Split} | {"all": list(Split)}
 
 
@@ -107,9 +106,7 @@ def evaluate(
         first, cards = evaluations[0], list(zip(names, (Scorecard(each, by) for each in evaluations), strict=True))
         scored = [card.scored(name, None if card.evaluation is first else first) for name, card in cards]
         answers = pl.concat([card.table(name) for name, card in cards], how="diagonal_relaxed")
-        (draft / PREDICTIONS).write_bytes(
-            csv_bytes(answers.with_columns(pl.col(pl.String).map_elements(as_text, pl.String)), float_precision=6)
-        )
+        (draft / PREDICTIONS).write_bytes(answers_csv(answers))
         details = Details() if names[1:] else first.details()
         (draft / REPORT).write_bytes(report_files(title, first.subject, scored, details)[REPORT])
         (draft / TABLE).write_bytes(scores_workbook(title, first.subject, scored))

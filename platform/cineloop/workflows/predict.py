@@ -9,18 +9,16 @@ import polars as pl
 from cineloop.console import progress
 from cineloop.dataset.reader import is_dataset
 from cineloop.dataset.remote import list_remote_source
-from cineloop.dataset.spreadsheet import csv_bytes
 from cineloop.dataset.storage import S3, Store, absolute
 from cineloop.errors import InputError
 from cineloop.report.page import write_page
 from cineloop.sources.labelling import identify
 from cineloop.sources.listing import Source, list_source
 from cineloop.sources.sheet import LabelRequest
-from cineloop.sources.spelling import as_text
 from cineloop.tasks.catalog import task_of
 from cineloop.tasks.loading import ModelLike, is_registered, load_model, pinned
 from cineloop.tasks.model import Model
-from cineloop.tasks.outputs import PREDICTIONS, RECORD, REPORT, Outputs
+from cineloop.tasks.outputs import PREDICTIONS, RECORD, REPORT, Outputs, answers_csv
 from cineloop.tasks.prediction import (
     SKIPPED,
     Folder,
@@ -82,7 +80,7 @@ def predict(
     with TemporaryDirectory() as scratch:
         draft = Path(scratch)
         if not inferred:
-            _write_table(skipped, draft / PREDICTIONS)
+            (draft / PREDICTIONS).write_bytes(answers_csv(skipped))
             outputs.replace_with(draft)
             first = "It is empty" if skipped.is_empty() else f"{skipped['file'][-1]}: {skipped['reason'][-1]}"
             raise InputError(f"Nothing in {input} could be used. {first.rstrip('.')}.")
@@ -91,7 +89,7 @@ def predict(
         predictions = task_of(loaded).conclude(loaded, inputs, draft)
         rows = pl.concat([predictions.rows, skipped], how="diagonal_relaxed").sort("file")
         for file, table in ({PREDICTIONS: rows} | predictions.tables).items():
-            _write_table(table, draft / file)
+            (draft / file).write_bytes(answers_csv(table))
         synthetic = "The model was trained on synthetic data. Do not trust it on real scans."
         write_page(
             draft / REPORT,
@@ -137,8 +135,3 @@ def _infer(
     reasons = [(file, outcome) for file, outcome in outcomes.items() if isinstance(outcome, str)]
     inferred = {file: outcome for file, outcome in outcomes.items() if isinstance(outcome, Inferred)}
     return inferred, pl.DataFrame(reasons, {"file": pl.String, "reason": pl.String}, orient="row")
-
-
-def _write_table(table: pl.DataFrame, path: Path) -> None:
-    text = pl.col(pl.String).replace("", None).map_elements(as_text, pl.String)
-    path.write_bytes(csv_bytes(table.with_columns(text), float_precision=6))

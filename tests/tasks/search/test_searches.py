@@ -244,7 +244,8 @@ def test_cross_validation_scores_each_patient_unseen_goes_on_past_a_failed_fold_
     assert sorted(rows["image"]) == sorted(selection.stills(Split.TRAIN, Split.VAL)["image"])
     expected = balanced_accuracy_score(rows["view"].cast(pl.String), rows["_answer"])
     assert trained.metrics["balanced_accuracy"].value == pytest.approx(expected)
-    assert len(load_model(trained.model).network) == 3
+    ensemble = load_model(trained.model)
+    assert len(ensemble.network) == ensemble.origin.settings["cross_validate"] == 3
     assert cineloop.promote(trained.model, data=datasets[1], min_patients=3, beat_constant="no").promoted
     with pytest.raises(InputError, match="patients that the folds hold out"):
         cineloop.train("supervised", data=datasets[1], cross_validate=3, start_from=trained.model)

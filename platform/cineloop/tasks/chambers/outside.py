@@ -11,6 +11,7 @@ from cineloop.dataset.decode import digest
 from cineloop.errors import InputError
 from cineloop.labels import Split
 from cineloop.sources import formats
+from cineloop.sources.problems import rows_in_words
 from cineloop.sources.scan import Skipped, open_scan
 from cineloop.sources.skipped import decoding
 from cineloop.sources.stills import to_still
@@ -25,7 +26,10 @@ def evaluate_outside(outside: Outside, selection: Selection, splits: Sequence[Sp
     """A mask is cropped and turned as its file in `source` was. With no such file, it must fit the stored frame."""
     if "file" not in outside.table.columns:
         raise InputError(f"{outside.path} has no file column to say whose masks they are. Add one.")
-    frames, given = annotated_frames(selection, splits), outside.by_image.drop_nulls(MASK)
+    frames, given = annotated_frames(selection, splits), outside.by_image.drop_nulls(["file", MASK])
+    if len(torn := given.filter(pl.col(MASK).n_unique().over("image") > 1)):
+        where = rows_in_words(torn.filter(image=torn["image"][0])["row"])
+        raise InputError(f"{outside.path}, {where}: one file has several masks. Give it one.")
     files = given.select("image", "file", MASK).rows_by_key("image", unique=True)
     if (missing := len(frames.join(given, on="image", how="anti"))) == len(frames):
         raise InputError(f"{outside.path} has no mask for anything in {selection.place(splits)}. Check --split.")
