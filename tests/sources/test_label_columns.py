@@ -155,7 +155,7 @@ def test_a_name_is_safe_and_found_by_its_header(read):
         *((h, "grade") for h in ("Grade", "Grade (0-3)", "Grade (PFO)", "PFO level (o indicates No PFO)")),
         *((h, None) for h in ("Severity (mitral regurgitation)", "Grade (diastolic dysfunction)", "Severity [MR]")),
         *((h, None) for h in ("Diagnosis (amyloid)", "Severity (aortic regurgitation)", "Severity (AS or MR)")),
-        ("Severity (MS)", None),
+        *((h, None) for h in ("Severity (MS)", "Severity (previous echo)")),
     ],
 )
 def test_a_header_must_mean_the_label(read, header, label):

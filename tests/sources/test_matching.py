@@ -74,6 +74,7 @@ def settled(listed):
         "patient,Date (dd/mm/yyyy),diagnosis | 1,03/04/2021,mild | 2,,severe",
         "patient,date,diagnosis | 1,44289,mild | 2,44586.6,severe",
         'patient,date,diagnosis | 1,3-Apr-21,mild | 2,"Tuesday, January 25th, 2022",severe',
+        "mrn,Order accession,diagnosis | 1,A12,mild | 2,21,severe",
         "patient,accession,date,diagnosis | 1,RIS7,2021-04-03,mild | 2,RIS8,2022-01-25,severe",
         "patient,accession,date,diagnosis | 1,,2021-04-03,mild | 2,,,severe",
         "patient,accession,date,diagnosis | 1,A12,03/04/2021,mild | 2,21,,severe",
