@@ -18,7 +18,7 @@ from cineloop.tasks.seen import patients_seen
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.study.pooling import Decision
 from cineloop.tasks.study.studies import FewerLabels
-from tests.builders import build_dataset, files_of, write_source
+from tests.builders import build_dataset, files_of, still, write_nifti, write_sheet, write_source
 from tests.fitting import fitted
 
 pytestmark = pytest.mark.slow
@@ -172,3 +172,23 @@ def test_what_cannot_train_is_refused_before_training(dataset, model, view_model
         fit("diagnosis-paper", dataset, pooling="attention")
     with pytest.raises(InputError, match="Raise --labeled-studies"):
         fit("diagnosis", dataset, labeled_studies=1)
+
+
+def test_a_grade_that_only_later_frames_show_is_learnt_and_told(tmp_path):
+    rows = []
+    for number in range(30):
+        for view, top in ("PLAX", 10), ("A4C", 60):
+            frames = np.stack([still([number, top, frame]) for frame in range(4)])
+            for frame in range(4):  # it moves, so that it is no overlay
+                frames[frame, top:, 10 * frame :][:20, :40] += 120 if frame and number % 2 else 50
+            write_nifti(path := tmp_path / f"source/{number}/{view}.nii", frames)
+            file, grade = f"{number}/{path.name}", GRADES[2 * (number % 2)]
+            rows.append({"file": file, "patient": number, "view": view, "diagnosis": grade})
+    write_sheet(tmp_path / "source/labels.csv", rows)
+    dataset = Dataset.open(cineloop.ingest(tmp_path / "source", tmp_path / "data").dataset)
+    model = fit("diagnosis", dataset, steps=80, threshold_grid="none")
+    scored = evaluate_model(model, Selection(dataset), [Split.TEST])
+    assert scored.scores.values()["accuracy"] == 1
+    told = cineloop.predict(model, tmp_path / "source", out=tmp_path / "out").predictions
+    stored = scored.rows[next(column for column, header in scored.headers.items() if header == "p_none")]
+    assert all(np.isclose(pl.read_csv(told)["p_none"], p, atol=1e-5).any() for p in stored)

@@ -15,7 +15,9 @@ from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
 from cineloop.methods.fixmatch import FixMatch
 from cineloop.methods.supervised import Labelled, Supervised
-from cineloop.sources.clips import CLIP_FRAMES
+from cineloop.sources.clips import CLIP_FRAMES, clip_of
+from cineloop.sources.scan import Scan
+from cineloop.sources.stills import to_still
 from cineloop.tasks.classifier_settings import PseudoLabelSettings
 from cineloop.tasks.settings import planned
 
@@ -29,6 +31,7 @@ AUGMENTATIONS: Mapping[str, augment.Augmentation] = {
 }
 POOL_SHARE_OF_MEMORY = 0.25
 STILLS_AT_A_TIME = 16_384
+FRAMES_AN_ANSWER = 8
 FRAMES_WORTH_HOLDING = 100_000  # 1.25 GB; with more files than that, one frame of each
 
 
@@ -38,6 +41,33 @@ def stored_outputs(
     """One row an image, or a frame of its clip, reading a part of the dataset at a time."""
     parts = (slice(start, start + STILLS_AT_A_TIME) for start in range(0, len(images), STILLS_AT_A_TIME))
     return np.concatenate([run(dataset.pixels(images[p], None if positions is None else positions[p])) for p in parts])
+
+
+def stored_means(
+    run: Callable[[np.ndarray], np.ndarray], dataset: Dataset, rows: pl.DataFrame, frames: int
+) -> np.ndarray:
+    """For each row of `Dataset.stills`, the mean output over that many frames of its clip."""
+    file, position = _spread(rows["clip_length"].to_numpy(), frames)
+    return _means(stored_outputs(run, dataset, rows["image"].gather(file), position), file)
+
+
+def scan_means(run: Callable[[np.ndarray], np.ndarray], scans: Sequence[Scan], frames: int) -> np.ndarray:
+    """What `stored_means` would give, had these been ingested."""
+    clips = [clip_of(scan).stills if frames > 1 else [to_still(scan.first_frame)] for scan in scans]
+    file, position = _spread(np.array([len(clip) for clip in clips]), frames)
+    return _means(run(np.stack([clips[index][place] for index, place in zip(file, position, strict=True)])), file)
+
+
+def _spread(lengths: np.ndarray, frames: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each frame to read, as its clip and its position there: evenly spread, from the first."""
+    counts = lengths.clip(max=frames)
+    file, turn = np.nonzero(np.arange(frames) < counts[:, None])
+    return file, turn * lengths[file] // counts[file]
+
+
+def _means(outputs: np.ndarray, file: np.ndarray) -> np.ndarray:
+    sums = np.stack([np.bincount(file, column) for column in outputs.T], 1)
+    return (sums / np.bincount(file)[:, None]).astype(outputs.dtype)
 
 
 def with_frames(rows: pl.DataFrame, most: int = CLIP_FRAMES) -> pl.DataFrame:

@@ -13,12 +13,10 @@ from cineloop.dataset.reader import Dataset
 from cineloop.labels import VIEW, Label
 from cineloop.networks.classifier import Classifier
 from cineloop.networks.shapes import EncoderShape
-from cineloop.sources.clips import clip_of
 from cineloop.sources.scan import Scan
-from cineloop.sources.stills import to_still
 from cineloop.tasks.answers import answer_columns
 from cineloop.tasks.model import Model, Row
-from cineloop.tasks.stills import stored_outputs
+from cineloop.tasks.stills import scan_means, stored_means
 
 
 class ImageSpec(BaseModel, frozen=True):
@@ -64,24 +62,16 @@ class ImageModel(Model[ImageSpec]):
 
     def stored_answers(self, dataset: Dataset, rows: pl.DataFrame) -> pl.DataFrame:
         """For rows of `Dataset.stills`, exactly as for their files."""
-        file, position = self._frames(rows["clip_length"].to_numpy())
-        return self._answers(stored_outputs(self.logits, dataset, rows["image"].gather(file), position), file)
+        return self._answers(stored_means(self._outputs, dataset, rows, self.spec.frames))
 
     def predict_scans(self, scans: Sequence[Scan]) -> list[Row]:
-        clips = [clip_of(scan).stills if self.spec.frames > 1 else [to_still(scan.first_frame)] for scan in scans]
-        file, position = self._frames(np.array([len(clip) for clip in clips]))
-        stills = np.stack([clips[index][place] for index, place in zip(file, position, strict=True)])
-        return self._answers(self.logits(stills), file).to_dicts()
+        return self._answers(scan_means(self._outputs, scans, self.spec.frames)).to_dicts()
 
-    def _frames(self, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each frame to read, as its clip and its position there: evenly spread, from the first."""
-        counts = lengths.clip(max=self.spec.frames)
-        file, turn = np.nonzero(np.arange(self.spec.frames) < counts[:, None])
-        return file, turn * lengths[file] // counts[file]
+    def _outputs(self, stills: np.ndarray) -> np.ndarray:
+        logits = self.logits(stills).astype(float)
+        return softmax(logits) if self.classes else logits
 
-    def _answers(self, logits: np.ndarray, file: np.ndarray) -> pl.DataFrame:
-        spec, outputs = self.spec, softmax(logits.astype(float)) if self.classes else logits.astype(float)
-        means = np.stack([np.bincount(file, column) for column in outputs.T], 1) / np.bincount(file)[:, None]
+    def _answers(self, means: np.ndarray) -> pl.DataFrame:
         if not self.classes:
-            means = means + np.array([0, -spec.radius, spec.radius])
-        return answer_columns(spec.label, self.classes, means)
+            means = means + np.array([0, -self.spec.radius, self.spec.radius])
+        return answer_columns(self.spec.label, self.classes, means)

@@ -21,10 +21,16 @@ from cineloop.tasks.seen import record_seen
 from cineloop.tasks.selection import Selection, first_studies
 from cineloop.tasks.settings import planned
 from cineloop.tasks.start import Start, inherit, load_start, plan_start, with_own_method
-from cineloop.tasks.stills import AUGMENTATIONS, check_batch, load_labelled, with_frames, with_pseudo_labels
+from cineloop.tasks.stills import (
+    AUGMENTATIONS,
+    FRAMES_AN_ANSWER,
+    check_batch,
+    load_labelled,
+    with_frames,
+    with_pseudo_labels,
+)
 from cineloop.tasks.trainer import Trainer
 
-FRAMES_AN_ANSWER = 8
 FRAMES_VALIDATED = 4
 
 

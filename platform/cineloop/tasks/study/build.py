@@ -14,7 +14,7 @@ from cineloop.networks.classifier import Classifier
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.settings import planned
 from cineloop.tasks.start import Start
-from cineloop.tasks.stills import AUGMENTATIONS, check_batch, with_pseudo_labels
+from cineloop.tasks.stills import AUGMENTATIONS, check_batch, with_frames, with_pseudo_labels
 from cineloop.tasks.study.attention import Attention, Studies
 from cineloop.tasks.study.model import StudySpec, valve_views
 from cineloop.tasks.study.multitask import MultiTask, StudyValidation
@@ -40,8 +40,10 @@ def build(
 ) -> Method:
     check_batch(planned(settings.batch_size), "--batch-size", worker)
     place(viewer.eval(), worker.device)
-    stills = labelled_stills(selection, Split.TRAIN)
-    pixels = torch.from_numpy(selection.dataset.pixels(stills["image"])).to(worker.device)
+    stills = with_frames(labelled_stills(selection, Split.TRAIN))
+    pixels = torch.from_numpy(selection.dataset.pixels(stills["image"], stills["position"].to_numpy())).to(
+        worker.device
+    )
     valve, view_logits = valve_views(spec.view.classes), run_in_batches(viewer, pixels, worker.device).cpu().numpy()
     relevance = spec.decision.view_probabilities(view_logits, valve)[:, valve].sum(1)
     labels, scheme = _label_pairs(
@@ -112,7 +114,7 @@ def _studies(stills: pl.DataFrame, relevance: torch.Tensor) -> Studies:
 def _validation(
     settings: DiagnosisSettings, selection: Selection, spec: StudySpec, viewer: Classifier, worker: Worker
 ) -> StudyValidation:
-    """Checkpoints are chosen under the grid's loosest thresholds, before the search."""
+    """Checkpoints are chosen on first frames, under the grid's loosest thresholds, before the search."""
     diagnosed = Diagnosed.of(selection, [Split.VAL])
     pixels = selection.dataset.pixels(diagnosed.stills["image"])
     view_logits = run_in_batches(viewer, pixels, worker.device).cpu().numpy()

@@ -17,6 +17,7 @@ from cineloop.sources.scan import Scan
 from cineloop.sources.stills import to_still
 from cineloop.tasks.image.model import ImageSpec
 from cineloop.tasks.model import Model, Row
+from cineloop.tasks.stills import scan_means
 from cineloop.tasks.study.baselines import Baselines
 from cineloop.tasks.study.network import StudyNetwork, heads
 from cineloop.tasks.study.pooling import Decision, Evidence, diagnose, image_weights, study_probabilities
@@ -36,6 +37,7 @@ class StudySpec(BaseModel, frozen=True):
     head_views: tuple[str, ...]  # of the multi-task head, which only helps in training
     baselines: Baselines
     decision: Decision = Decision()
+    frames: int = 1  # of a cine's clip, whose outputs are averaged
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -67,7 +69,7 @@ class StudyModel(Model[StudySpec]):
         limit = (
             "It sees no Doppler, on which a clinical grade rests. A study with no clear PLAX or PSAX is non-diagnostic."
         )
-        return f"It grades aortic stenosis from a study's 2D stills: {', '.join(self.classes)}.", [limit]
+        return f"It grades aortic stenosis from a study's 2D stills and cines: {', '.join(self.classes)}.", [limit]
 
     def with_decision(self, decision: Decision) -> "StudyModel":
         """A copy with the same networks, origin and seen images."""
@@ -87,11 +89,10 @@ class StudyModel(Model[StudySpec]):
 
     def read(self, scans: Sequence[Scan]) -> list[Row]:
         """The networks' `outputs` for each scan, and a `digest` that its copies share."""
-        stills = np.stack([to_still(scan.first_frame) for scan in scans])
-        digests = (hashlib.sha256(still.tobytes()).digest() for still in stills)
+        digests = (hashlib.sha256(to_still(scan.first_frame).tobytes()).digest() for scan in scans)
         return [
             {"outputs": row.tolist(), "digest": digest}
-            for row, digest in zip(self.outputs(stills), digests, strict=True)
+            for row, digest in zip(scan_means(self.outputs, scans, self.spec.frames), digests, strict=True)
         ]
 
     def grade(self, readings: Sequence[Row], studies: Sequence[Hashable]) -> list[Row]:

@@ -10,7 +10,7 @@ import polars as pl
 
 from cineloop.labels import DIAGNOSIS, Split
 from cineloop.tasks.selection import Selection, first_studies
-from cineloop.tasks.stills import stored_outputs
+from cineloop.tasks.stills import stored_means
 from cineloop.tasks.study.model import StudyModel
 from cineloop.tasks.study.pooling import Evidence
 
@@ -44,7 +44,8 @@ class Diagnosed:
 
     def evidence(self, model: StudyModel) -> Evidence:
         """The one network pass. Any thresholds, pooling and calibration can be tried on its result."""
-        return model.evidence(stored_outputs(model.outputs, self.selection.dataset, self.stills["image"]), self.study)
+        outputs = stored_means(model.outputs, self.selection.dataset, self.stills, model.spec.frames)
+        return model.evidence(outputs, self.study)
 
 
 @dataclass(frozen=True)

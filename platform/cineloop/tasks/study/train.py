@@ -18,7 +18,7 @@ from cineloop.tasks.loading import load_model, pinned
 from cineloop.tasks.seen import record_seen
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.start import inherit, load_start, plan_start, refuse_seen_validation, with_own_method
-from cineloop.tasks.stills import stored_outputs
+from cineloop.tasks.stills import FRAMES_AN_ANSWER, stored_means
 from cineloop.tasks.study.baselines import Baselines
 from cineloop.tasks.study.budget import diagnosis_budget
 from cineloop.tasks.study.build import build, labelled_stills
@@ -74,6 +74,7 @@ def train(settings: DiagnosisSettings, selection: Selection, trainer: Trainer) -
         head_views=selection.label("view").classes_of(stills["view"].drop_nulls()) or view_model.spec.classes,
         baselines=Baselines.fit(np.bincount(training.study), training.truth),
         decision=Decision() if settings.calibration == "none" else calibrate_views(view_model, selection),
+        frames=FRAMES_AN_ANSWER,
     )
     work = partial(build, settings, selection, spec, start, view_model.network.cpu())
     model = StudyModel(spec)
@@ -95,7 +96,7 @@ def calibrate_views(view_model: ImageModel, selection: Selection) -> Decision:
     stills, views = selection.stills(Split.VAL).drop_nulls("view"), view_model.spec.classes
     if stills.is_empty():
         return Decision()
-    logits = stored_outputs(view_model.logits, selection.dataset, stills["image"])
+    logits = stored_means(view_model.logits, selection.dataset, stills, FRAMES_AN_ANSWER)
     # Whichever views the model knows, a label that is not PLAX or PSAX rules those two out.
     allowed, valve = allowed_classes(selection.label("view"), stills["view"].to_list(), views), valve_views(views)
     allowed[~allowed.any(1) & ~valve_views(stills["view"].to_list())] = ~valve
