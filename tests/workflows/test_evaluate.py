@@ -117,6 +117,13 @@ def test_what_cannot_be_scored_or_compared_is_refused(data, tmp_path):
         cineloop.evaluate(tmp_path / "LV", data=data, split="validation")
 
 
+def test_a_labs_own_label_is_no_built_in_model():
+    model = untrained()
+    model.spec = model.spec.model_copy(update={"label": Label(name="stenosis")})
+    with pytest.raises(InputError, match="needs the built-in stenosis model"):
+        cineloop.load_model(model, "stenosis")
+
+
 def test_each_file_has_a_row_and_groups_differ(data, models):
     done = cineloop.evaluate(models[0], data=data, by="site")
     rows = pl.read_csv(done.predictions)

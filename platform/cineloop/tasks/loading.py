@@ -4,7 +4,7 @@ from pathlib import Path
 
 from cineloop.errors import InputError
 from cineloop.own_code import Code, name_for
-from cineloop.tasks.model import Model, read_model
+from cineloop.tasks.model import BUILT_IN, Model, read_model
 
 ModelLike = str | Path | Model  # a loaded one stands for what it was loaded from
 
@@ -41,4 +41,8 @@ def load_model(model: ModelLike, kind: str | None = None, *, network: Code | Non
         model.source = source
     if kind and model.kind != kind:
         raise InputError(f"{model} is a {model.kind} model, and this needs a {kind} model.")
+    if kind in BUILT_IN and model.task != BUILT_IN[kind]:
+        raise InputError(
+            f"{model} learnt a label named {kind} by another recipe. This needs the built-in {kind} model."
+        )
     return model

@@ -28,7 +28,7 @@ from cineloop.sources.stills import Preprocessing, to_still
 from cineloop.tasks.catalog import tasks
 
 FORMAT_VERSION = 2
-FORMAT_1_TASKS = {"view": "image", "stenosis": "study", "chambers": "chambers"}  # by its `kind`
+BUILT_IN = {"view": "image", "stenosis": "study", "chambers": "chambers"}  # tasks by `kind`, all that format 1 had
 DESCRIPTION, WEIGHTS, SEEN = "model.json", "weights.safetensors", "seen.safetensors"
 CARD = "model_card.md"  # beside them, once the model is registered
 
@@ -120,7 +120,9 @@ class Model(nn.Module, ABC, Generic[Spec]):
 
     def why_incomparable(self, other: "Model") -> str:
         """Why their scores, though they are of one kind, would not mean the same. Usually nothing."""
-        return "" if self.task == other.task else "one answers for each file, and one for each study"
+        return "they are of different recipes, such as one for each file and one for each study" * (
+            self.task != other.task
+        )
 
     @abstractmethod
     def card(self) -> tuple[str, list[str]]:
@@ -199,7 +201,7 @@ def read_model(folder: Path) -> Model:
                 f"{folder} has model format {description['format_version']}, and this cineloop reads up to "
                 f"{FORMAT_VERSION}. Upgrade cineloop."
             )
-        task = FORMAT_1_TASKS[description["kind"]] if description["format_version"] == 1 else description["task"]
+        task = BUILT_IN[description["kind"]] if description["format_version"] == 1 else description["task"]
         model_type = tasks()[task].model
         model = model_type(model_type.spec_type.model_validate(description["spec"]))
         if (members := description.get("ensemble", 1)) > 1:

@@ -134,9 +134,10 @@ def _check_columns(dataset: Dataset, columns: Sequence[str]) -> None:
 
 
 def _comparable(given: Sequence[ModelLike]) -> list[Model]:
-    models: list[Model] = []
-    for each in given:
-        models.append(model := load_model(each, models[0].kind if models else None))
+    models = [load_model(each) for each in given]
+    for each, model in zip(given, models, strict=True):
+        if model.kind != models[0].kind:
+            raise InputError(f"{each} is a {model.kind} model, and this needs a {models[0].kind} model.")
         if cause := model.why_incomparable(models[0]):
             raise InputError(f"The scores of {each} and {given[0]} do not compare: {cause}. Evaluate them apart.")
     return models

@@ -10,7 +10,7 @@ from cineloop.tasks.search.request import Request
 from cineloop.tasks.search.space import grid_of, space_of, varied
 from cineloop.workflows.jobs import sweep_words
 from cineloop.workflows.sweep import default_settings, searches
-from tests.builders import build_dataset
+from tests.builders import build_dataset, write_sheet, write_source
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +29,14 @@ def test_sizes_reach_all_the_labels_and_trials_sets_the_budget(dataset):
     assert (whole.sizes, whole.seeds, whole.trials) == ((3, 5, 9, 17, 30), (0, 1, 2), 30)
     few = planned(dataset, trials=6, settings={"seed": 4, "threshold": 0.9})
     assert (few.sizes, few.seeds, few.trials) == ((3, 9, 30), (4,), 6)
+
+
+def test_a_number_of_each_file_has_no_fixmatch_curve(tmp_path):
+    rows = write_source(tmp_path / "source", 10)
+    write_sheet(tmp_path / "source/labels.csv", [row | {"depth": 10 + n / 2} for n, row in enumerate(rows)])
+    data = cineloop.ingest(tmp_path / "source", tmp_path / "data", label_columns=["depth"]).dataset
+    options = {"recipe": "supervised", "settings": {"label": "depth"}, "sizes": (2, 4), "seeds": (0,)}
+    assert planned(cineloop.open_dataset(data), **options).trials == 2
 
 
 def test_flags_override_yaml_and_values_take_the_recipes_types():

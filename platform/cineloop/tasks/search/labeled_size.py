@@ -60,7 +60,7 @@ class LabeledSize:
         if "labeled_studies" in request.settings:
             raise InputError("labeled-size sets labeled_studies itself. Leave it out; --sizes gives the sizes.")
         asked, methods = self._compared(request, selection)
-        is_number = hasattr(asked, "label") and selection.label(asked.label).kind == "number"
+        is_number = _is_number(asked, selection)
         if not all(0 < target < (np.inf if is_number else 1) for target in request.targets):
             raise InputError("--targets are scores between 0 and 1, such as 0.95, or for a number errors above 0.")
         folds = tuple(dict.fromkeys(request.folds)) or (SchemeFlags.of(selection.scheme).fold,)
@@ -125,7 +125,8 @@ class LabeledSize:
 
     def _compared(self, request: Request, selection: Selection) -> tuple[Settings, Methods]:
         settings = plan_settings(planned(request.recipe), request.settings, selection, gpu=False)
-        return settings, self.methods(request, settings)
+        methods = only_the_recipe if _is_number(settings, selection) else self.methods  # it has no pseudo-labels
+        return settings, methods(request, settings)
 
 
 def curves_of(trials: list[Trial], sign: int) -> list[Curve]:
@@ -138,6 +139,10 @@ def curves_of(trials: list[Trial], sign: int) -> list[Curve]:
         Curve(name, table[:, 0], table[:, 1], PowerLaw.fit(table[:, 0], table[:, 1], table[:, 2:].T, sign))
         for name, table in zip(points, map(np.array, points.values()), strict=True)
     ]
+
+
+def _is_number(settings: Settings, selection: Selection) -> bool:
+    return hasattr(settings, "label") and selection.label(settings.label).kind == "number"
 
 
 def _planned(methods: Methods, selection: Selection, gpu: bool) -> dict[str, Settings]:
