@@ -67,7 +67,7 @@ class ClassAnswers:
     def scores(self) -> Scores:
         correct = (self.allowed & self.given).any(1)
         parts = [classification_scores(self.patient, self.truth, correct, self.values), self._against_the_rest()]
-        parts += [self._kappa()] if self.label.kind == "ordered" else []
+        parts += [self._kappa()] if self.label.kind == "ordered" and {*self.classes} <= {*self.label.classes} else []
         parts += [] if self.probabilities is None else [self._areas(), self._calibration(self.probabilities)]
         return replace(reduce(Scores.joined, parts), trivial=lambda: self._constant().scores())
 

@@ -13,6 +13,7 @@ from cineloop.analysis.number_scores import NumberAnswers
 from cineloop.errors import InputError
 from cineloop.labels import Label
 from cineloop.tasks.evaluation import Details, Evaluation
+from cineloop.tasks.selection import respelt
 
 ANSWER, LOW, HIGH, CHANCE = "_answer", "_low", "_high", "_p_"  # columns of an evaluation's rows
 UNITS = {"image": "images", "study": "studies"}
@@ -38,6 +39,12 @@ def evaluate_answers(label: Label, rows: pl.DataFrame, answers: pl.DataFrame, un
     `unit` is `image` or `study`: the column that names a row.
     """
     name, notes = label.name, []
+    if name not in answers.columns:  # one lab's EF is another's ef
+        answers = answers.rename({answers.columns[0] + end: name + end for end in ("", "_low", "_high")}, strict=False)
+    if classes := [column[2:] for column in answers.columns if column.startswith("p_")]:
+        ours = dict(zip(classes, respelt(classes, label), strict=True))
+        answers = answers.with_columns(pl.col(name).cast(pl.String).replace(ours))
+        answers = answers.rename({f"p_{theirs}": f"p_{each}" for theirs, each in ours.items()})
     inner = {name: ANSWER, f"{name}_low": LOW, f"{name}_high": HIGH}
     headers = {inner.get(column, f"_{column}"): column for column in answers.columns}
     rows = rows.hstack(answers.rename({outer: column for column, outer in headers.items()}))

@@ -9,9 +9,10 @@ from pydantic import TypeAdapter
 from cineloop.analysis.gate import Comparison, Rules, compare, objections
 from cineloop.analysis.intervals import Estimate
 from cineloop.errors import InputError
-from cineloop.labels import Split
+from cineloop.labels import Split, letters
 from cineloop.report.markdown import render_markdown
 from cineloop.sources.layouts.tmed2_schemes import SchemeFlags
+from cineloop.sources.spelling import class_key
 from cineloop.tasks.evaluation import Evaluation, evaluate_unguarded
 from cineloop.tasks.model import Model
 from cineloop.tasks.registration import fetch_model
@@ -93,13 +94,16 @@ class Trial:
         except InputError:
             verdict.objections.append(f"The champion, version {version}, cannot be read as a cineloop model.")
             return None
-        if champion.kind == self.candidate.kind and champion.task != self.candidate.task:
+        if letters(champion.kind) == letters(self.candidate.kind) and champion.task != self.candidate.task:
             verdict.objections.append(
                 f"Its scores do not compare with the champion's: {champion.why_incomparable(self.candidate)}. Train "
                 "it under another --name."
             )
             return None
-        if len({(each.kind, frozenset(each.classes)) for each in (champion, self.candidate)}) > 1:
+        if (
+            len({(letters(each.kind), frozenset(map(class_key, each.classes))) for each in (champion, self.candidate)})
+            > 1
+        ):
             verdict.objections.append(
                 f"Its classes, {', '.join(self.candidate.classes)} ({self.candidate.kind}), differ from the "
                 f"champion's, {', '.join(champion.classes)} ({champion.kind})."

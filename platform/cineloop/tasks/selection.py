@@ -12,6 +12,7 @@ from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError, likely_meant
 from cineloop.labels import Label, Split, find_label
 from cineloop.sources.layouts.tmed2_schemes import DEFAULT_SCHEME
+from cineloop.sources.spelling import class_key
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,9 @@ class Selection:
                 f"The model's {label.name} is of the kind {learnt.kind}, and that of {self.dataset.location} is "
                 f"{label.kind}. Ingest a new dataset with a --label-spec that sets its kind."
             )
+        known = respelt(learnt.classes, label)
+        if learnt.kind == "ordered" and set(label.classes) < set(known):  # this lab has not met them all
+            return label.model_copy(update={"kind": "ordered", "classes": known})
         return label
 
     def labelled(self, rows: pl.DataFrame, column: str, splits: Sequence[Split]) -> pl.DataFrame:
@@ -77,6 +81,12 @@ class Selection:
         )
         by_split = counts.rows_by_key("split", named=True, unique=True)
         return {f"{split} {unit}": count for split in Split for unit, count in by_split.get(split, {}).items()}
+
+
+def respelt(classes: Sequence[str], label: Label) -> tuple[str, ...]:
+    """A model's classes as a dataset writes them, since one lab's Yes is another's yes."""
+    theirs = {class_key(name): name for name in label.classes}
+    return tuple(theirs.get(class_key(name), name) for name in classes)
 
 
 def _within(rows: pl.DataFrame, splits: Sequence[Split]) -> pl.DataFrame:

@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 from torch import Tensor, nn
 
 from cineloop.errors import InputError
-from cineloop.labels import Split
+from cineloop.labels import Split, letters
 from cineloop.networks.classifier import Classifier
 from cineloop.networks.ensemble import members_of
 from cineloop.networks.own import OwnShape
 from cineloop.networks.pretrained import read_pretrained
 from cineloop.networks.shapes import SHAPES, PretrainedShape
 from cineloop.own_code import named
+from cineloop.sources.spelling import class_key
 from cineloop.sources.stills import STILL_SIZE
 from cineloop.tasks.catalog import recipes, task_of
 from cineloop.tasks.classifier_settings import ClassifierSettings
@@ -40,11 +41,13 @@ class Start:
     outputs: Sequence[str] = ()  # of its last layer, where that answers the same question
     seen: Seen = field(default_factory=Seen)
     synthetic: bool = False
+    classes: Sequence[str] = ()  # that it knows. An order's are not among its outputs
 
     def given_to(self, network: Network, outputs: Sequence[str] = ()) -> Network:
         """Its last layer keeps what it learnt of those `outputs` that it had."""
         head = tuple(f"{name}." for name, layer in network.named_children() if layer is last_layer(network))
-        kept = {place: self.outputs.index(name) for place, name in enumerate(outputs) if name in self.outputs}
+        had = {class_key(name): place for place, name in enumerate(self.outputs)}
+        kept = {place: had[key] for place, key in enumerate(map(class_key, outputs)) if key in had}
         for name, ours in network.state_dict().items():
             if (theirs := self.weights.get(name)) is None:
                 continue
@@ -72,10 +75,10 @@ def load_start(settings: Settings, shapes: Mapping[str, Any] = SHAPES, own_size:
             f"{settings.start_from} is a {model.kind} model, whose network cannot learn {settings.kind} by this "
             "recipe. Start from another model, or use the recipe that trained it."
         )
-    outputs = model.outputs_named if (model.task, model.kind) == (settings.task, settings.kind) else ()
-    return Start(
-        model.spec.network, members_of(model.network)[0].state_dict(), outputs, model.seen, model.origin.synthetic
-    )
+    is_same = model.task == settings.task and letters(model.kind) == letters(settings.kind)
+    outputs = model.outputs_named if is_same else ()
+    weights = members_of(model.network)[0].state_dict()
+    return Start(model.spec.network, weights, outputs, model.seen, model.origin.synthetic, model.classes)
 
 
 def plan_start(settings: S, selection: Selection) -> S:
@@ -114,7 +117,8 @@ def _start_share(settings: Settings, selection: Selection, start: Start) -> floa
         label = selection.label(settings.label)
         needed = label.classes_of(rows[label.name].drop_nulls().cast(str).unique())
     patients = min(rows["patient"].n_unique(), settings.labeled_studies or len(rows))
-    return round(START_AS_PATIENTS / (START_AS_PATIENTS + patients), 3) if set(needed) <= set(start.outputs) else None
+    knows = {*map(class_key, needed)} <= {*map(class_key, start.classes)}
+    return round(START_AS_PATIENTS / (START_AS_PATIENTS + patients), 3) if knows else None
 
 
 def with_own_method(build: Build, settings: Settings) -> Build:

@@ -15,7 +15,7 @@ from cineloop.dataset.reader import Dataset
 from cineloop.dataset.storage import filling, local_folder
 from cineloop.errors import InputError, no_such
 from cineloop.home import home
-from cineloop.labels import Split
+from cineloop.labels import Split, letters
 from cineloop.report.page import figure_pdf
 from cineloop.report.scores import Group, Scored, Seeds, all_notes, over_seeds, score_tables, scores_workbook
 from cineloop.sources.layouts.tmed2_schemes import SchemeFlags, chosen_scheme
@@ -136,7 +136,7 @@ def _check_columns(dataset: Dataset, columns: Sequence[str]) -> None:
 def _comparable(given: Sequence[ModelLike]) -> list[Model]:
     models = [load_model(each) for each in given]
     for each, model in zip(given, models, strict=True):
-        if model.kind != models[0].kind:
+        if letters(model.kind) != letters(models[0].kind):
             raise InputError(f"{each} is a {model.kind} model, and this needs a {models[0].kind} model.")
         if cause := model.why_incomparable(models[0]):
             raise InputError(f"The scores of {each} and {given[0]} do not compare: {cause}. Evaluate them apart.")

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from sklearn.metrics import cohen_kappa_score
 
 import cineloop
 from cineloop.batches.augment import unchanged
@@ -16,12 +17,14 @@ from cineloop.dataset.reader import Dataset
 from cineloop.errors import InputError
 from cineloop.labels import Label, Split
 from cineloop.phantoms.cines import write_cines
+from cineloop.tasks.answers import evaluate_answers
 from cineloop.tasks.catalog import settings_for, task_of
 from cineloop.tasks.evaluation import evaluate_model
 from cineloop.tasks.selection import Selection
 from cineloop.tasks.start import Start
 from cineloop.tasks.study.finding import method as pairs_method
 from cineloop.tasks.study.finding.method import Bags, Pairs
+from cineloop.tasks.study.finding.model import FindingModel, FindingSpec
 from cineloop.tasks.study.finding.network import PAIR_SHAPES, PairNetwork
 from cineloop.tasks.study.finding.pairs import cine_pairs, extremes, partners, rhythm
 from cineloop.tasks.study.finding.scale import Scale
@@ -186,6 +189,30 @@ def test_a_labs_own_diagnosis_is_a_class_like_any_other(dataset):
     model = fitted("diagnosis", dataset, steps=80, **QUICK | {"members": 2})
     assert (model.kind, sorted(model.classes)) == ("diagnosis", ["amyloid", "normal"])
     assert evaluate_model(model, Selection(dataset), [Split.TEST]).scores.values()["auroc"] > 0.85
+
+
+def test_an_order_keeps_its_ranks_at_a_lab_that_lacks_a_class_and_spells_otherwise(dataset, tmp_path, monkeypatch):
+    label = Label(name="diagnosis", level="study", kind="ordered", classes=("worse", "amyloid", "normal"))
+    theirs = label.model_copy(update={"name": "Diagnosis", "classes": ("worse", "Amyloid", "NORMAL")})
+    FindingModel(FindingSpec(scale=Scale.of(theirs, theirs.classes), network=PAIR_SHAPES["tiny"])).save(tmp_path)
+    fewer = dataset.labels | {"diagnosis": label.model_copy(update={"classes": label.classes[1:]})}
+    monkeypatch.setattr(Dataset, "labels", fewer)
+    tuned = fitted("diagnosis", dataset, start_from=str(tmp_path), steps=1, labeled_studies=10)
+    assert (tuned.classes, tuned.spec.scale.centre, tuned.origin.settings["start_share"]) == (label.classes, 1, 0.5)
+
+    scored = evaluate_model(tuned, Selection(dataset), [Split.TEST])
+    columns = (scored.rows[column].cast(pl.String) for column in ("diagnosis", "_answer"))
+    expected = cohen_kappa_score(*columns, labels=label.classes, weights="quadratic")
+    assert scored.scores.values()["weighted_kappa"] == pytest.approx(expected)
+    start = evaluate_model(cineloop.load_model(tmp_path), Selection(dataset), [Split.TEST])
+    assert start.scores.values().keys() == scored.scores.values().keys()
+
+
+def test_a_number_is_scored_under_another_labs_spelling_of_its_name():
+    rows = pl.DataFrame({"study": ["a", "b"], "patient": ["a", "b"], "EF": [30.0, 60.0]})
+    answers = pl.DataFrame({"ef": [31.0, 57.0], "ef_low": [29.0, 55.0], "ef_high": [33.0, 59.0]})
+    scores = evaluate_answers(Label(name="EF", kind="number"), rows, answers, "study").scores.values()
+    assert (scores["mae"], scores["interval_coverage"]) == (2, 0.5)
 
 
 def test_a_fine_tune_begins_with_its_starts_answers(dataset, model, tmp_path):

@@ -24,7 +24,7 @@ def evaluate(model: ImageModel, selection: Selection, splits: Sequence[Split]) -
     evaluation = evaluate_answers(label, rows, given, "image")
 
     def details() -> Details:
-        answers, probabilities = class_answers(label, evaluation.rows), given.drop(label.name).to_numpy()
+        answers, probabilities = class_answers(label, evaluation.rows), given.drop(model.kind).to_numpy()
         surest = rows.select("image", truth=label.name).with_columns(
             predicted=probabilities.argmax(1),
             confidence=probabilities.max(1),

@@ -15,7 +15,7 @@ from cineloop.tasks.answers import evaluate_answers
 from cineloop.tasks.evaluation import Details, Evaluation
 from cineloop.tasks.model import Row
 from cineloop.tasks.prediction import OK, Inputs, Predictions
-from cineloop.tasks.selection import Selection
+from cineloop.tasks.selection import Selection, respelt
 from cineloop.tasks.study.finding.model import SEES, FindingModel
 from cineloop.tasks.study.finding.studies import Studies
 from cineloop.tasks.study.predict import study_rows, study_title, with_studies
@@ -39,7 +39,7 @@ def evaluate(model: FindingModel, selection: Selection, splits: Sequence[Split])
 
     def details() -> Details:
         if model.classes:
-            misses = -(answers[:, 1:].to_numpy() * np.equal.outer(studies.values, model.classes)).sum(1)
+            misses = -(answers[:, 1:].to_numpy() * np.equal.outer(studies.values, respelt(model.classes, label))).sum(1)
         else:
             misses = abs(answers[:, 0].to_numpy() - studies.values)
         cards = [card(place) for place in np.argsort(-misses, kind="stable")[:WORST_STUDIES].tolist()]

@@ -9,13 +9,13 @@ import polars as pl
 from cineloop.batches.worker import Worker
 from cineloop.console import say
 from cineloop.errors import InputError
-from cineloop.labels import Split
+from cineloop.labels import Split, letters
 from cineloop.methods.method import Method
 from cineloop.sources.stills import STILL_SIZE
 from cineloop.tasks.image.model import ImageModel
 from cineloop.tasks.loading import load_model, pinned
 from cineloop.tasks.seen import record_seen
-from cineloop.tasks.selection import Selection, first_studies
+from cineloop.tasks.selection import Selection, first_studies, respelt
 from cineloop.tasks.settings import planned
 from cineloop.tasks.start import Start, inherit, load_start, plan_start, refuse_seen_validation, with_own_method
 from cineloop.tasks.stills import AUGMENTATIONS, check_batch, pool_bytes, stored_outputs
@@ -160,10 +160,12 @@ def _members(start: Start) -> int:
 def _continued(spec: FindingSpec, earlier: FindingSpec) -> FindingSpec:
     """With its start's inputs. For the same label, it goes on with the scale and the views that it learnt."""
     spec = spec.model_copy(update={"rhythms": earlier.rhythms})
-    if spec.label.name != earlier.label.name:
+    if letters(spec.label.name) != letters(earlier.label.name):
         return spec
-    kept = earlier.scale.model_dump(include={"centre", "spread"})
-    scale = spec.scale.model_copy(update=kept) if spec.label.kind == earlier.label.kind == "number" else spec.scale
+    scale, known = spec.scale, respelt(earlier.scale.classes, spec.label)
+    if spec.label.kind == earlier.label.kind != "class" and {*scale.classes} <= {*known}:  # so that no rank moves
+        label = spec.label.model_copy(update={"classes": known})
+        scale = earlier.scale.model_copy(update={"label": label, "classes": known, "least": scale.least})
     return spec.model_copy(update={"scale": scale, "views": earlier.views})
 
 
