@@ -125,7 +125,7 @@ def test_a_labs_own_label_is_no_built_in_model():
 
 
 def test_each_file_has_a_row_and_groups_differ(data, models):
-    done = cineloop.evaluate(models[0], data=data, by="site")
+    done = cineloop.evaluate(models[0], data=data, by="Site")
     rows = pl.read_csv(done.predictions)
     assert (len(rows), rows["view"].unique().item(), (rows["true_view"] == "A4C").sum()) == (24, "A2C", 4)
     assert set(rows["site"]) == {f"'{SITES[0]}", SITES[1]}

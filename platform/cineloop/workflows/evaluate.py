@@ -86,7 +86,7 @@ def evaluate(
         raise InputError("--label and --source describe --predictions. A model knows its own label.")
     selection, by = Selection(Dataset.open(data), chosen_scheme(scheme)), [by] if isinstance(by, str) else by
     splits = SPLITS[split]
-    _check_columns(selection.dataset, by)
+    by = _columns(selection.dataset, by)
     outside = Outside.read(Path(predictions).expanduser(), selection.dataset) if predictions else None
     loaded = _comparable(models)
     names = [str(each if is_registered(given) else given) for given, each in zip(models, loaded, strict=True)]
@@ -125,12 +125,17 @@ def evaluate(
     )
 
 
-def _check_columns(dataset: Dataset, columns: Sequence[str]) -> None:
-    if missing := [column for column in columns if column not in (*dataset.kept_columns, *dataset.labels)]:
+def _columns(dataset: Dataset, asked: Sequence[str]) -> list[str]:
+    """As the dataset writes them: `--by "MR grade"` finds MR_grade, as `--label` does."""
+    held = (*dataset.kept_columns, *dataset.labels)
+    names = {letters(name): name for name in held}
+    columns = [column if column in held else names.get(letters(column), column) for column in asked]
+    if missing := [column for column in columns if column not in held]:
         raise InputError(
             f"{dataset.location} has no column {missing[0]}: it kept {', '.join(dataset.kept_columns) or 'none'}. "
             f"To add it, ingest again with --keep-columns {shlex.join([*dataset.kept_columns, *missing])}."
         )
+    return columns
 
 
 def _comparable(given: Sequence[ModelLike]) -> list[Model]:
