@@ -23,7 +23,8 @@ RESERVED = {
     *tables.Receipts.column_names(),
     *COLUMNS,
     *f"row status reason frame pixels scheme hidden opened excluded included has_row in_doubt is_stored "
-    f"whole_patient {EXPORTED_FROM} exported files images earlier_patient earlier_study".split(),
+    f"whole_patient {EXPORTED_FROM} exported files images images_used deciding_file "
+    "earlier_patient earlier_study".split(),
 } - {label.name for label in READY_MADE}
 RESERVED_FORMS = r"(source|given|mask|p)_.*"
 MAX_NAME_LENGTH = 64

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from cineloop.analysis.intervals import Estimate
 from cineloop.errors import InputError, without_secrets
+from cineloop.labels import letters
 from cineloop.tracking.run import log_folder
 from cineloop.tracking.store import ALREADY_THERE, INVALID, NOT_FOUND, every_page, passing_over, tracking, tracking_uri
 
@@ -65,7 +66,8 @@ def check_name(name: str) -> None:
 
 def refuse_another_kind(name: str, kind: str) -> None:
     """Whoever loads NAME's latest version expects the kind that it has been."""
-    if (kinds := {each.kind for each in versions(name) if each.kind}) and kind not in kinds:
+    kinds = {each.kind for each in versions(name) if each.kind}
+    if kinds and letters(kind) not in map(letters, kinds):
         raise InputError(
             f"{name} is a {min(kinds)} model, and this would register a {kind} model. Give another --name."
         )
