@@ -1,6 +1,8 @@
 """The `cineloop` program. A command's flags and help come from its function's signature and docstring."""
 
 import argparse
+import atexit
+import gc
 import inspect
 import logging
 import os
@@ -67,8 +69,15 @@ def _run(words: list[str]) -> int:
         return 0
     if name not in cineloop.COMMANDS:
         raise no_such("command", name, cineloop.COMMANDS)
-    command = getattr(cineloop, name)
-    arguments, options = _parse(command, flags)
+    # Searching the libraries' own objects for garbage, as they load and at exit, takes two seconds of a command.
+    gc.disable()
+    try:
+        command = getattr(cineloop, name)
+        arguments, options = _parse(command, flags)
+    finally:
+        gc.freeze()
+        gc.enable()
+    atexit.register(gc.freeze)
     as_json = options.pop("json")
     if options.pop("verbose"):
         be_verbose()
