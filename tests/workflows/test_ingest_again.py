@@ -23,6 +23,8 @@ from tests.s3 import serving_s3
 from tests.sources import dicoms
 from tests.sources.screens import heart
 
+pytestmark = pytest.mark.slow
+
 FORMAT_1 = Path(__file__).parents[1] / "stored" / "1-ingest"
 
 

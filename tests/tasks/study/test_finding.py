@@ -33,6 +33,8 @@ from cineloop.tasks.study.finding.train import build
 from tests.builders import files_of, still, write_picture, write_sheet
 from tests.fitting import fitted
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"network": "tiny", "members": 1, "validations": 2, "batch_size": 16, "learning_rate": 0.02}
 NO_TRAINING = QUICK | {"steps": 2}
 
@@ -238,7 +240,6 @@ def test_what_cannot_be_learnt_is_refused_before_training(dataset, recipe, chang
         task_of(settings).plan(settings, Selection(dataset), False)
 
 
-@pytest.mark.slow
 def test_it_sees_a_heart_rate_that_no_single_frame_shows(tmp_path):
     (tmp_path / "raw").mkdir()
     write_cines(tmp_path / "raw", 70, 0)
