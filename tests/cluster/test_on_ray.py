@@ -1,6 +1,7 @@
 """Ray Train and Ray Data do the work, on one private cluster."""
 
 import os
+import queue
 import re
 from contextlib import suppress
 from functools import partial
@@ -181,3 +182,15 @@ def test_a_file_that_crashes_every_worker_ends_in_an_error(in_actors, monkeypatc
     run = partial(data.map_in_actors, rows=rows) if in_actors else partial(data.map_blocks, blocks=[rows])
     with pytest.raises(CineloopError, match=r"^A Ray worker failed"):
         list(run(lambda _: os._exit(1)))
+
+
+def test_a_report_that_died_with_its_worker_comes_from_the_checkpoint():
+    def started(*steps):
+        return 1, {"placement_group": "", "history": [[step, {"loss": step}] for step in steps]}
+
+    events = queue.Queue()
+    for event in started(4), (1, {"step": 8, "loss": 8}), (0, {}), started(4, 8, 12), (1, {"step": 16, "loss": 16}):
+        events.put(event)
+    (run := ray_train.Future()).set_result(None)
+    reports = ray_train._follow(run, events, Placement(1, cpus=1, gpus=0, on_ray=True), print)
+    assert [(report.step, report.metrics["loss"]) for report in reports] == [(8, 8), (12, 12), (16, 16)]

@@ -93,7 +93,8 @@ def _on_each_worker(train: TrainFunction, checkpoints: Checkpoints, threads: int
     torch.set_num_threads(threads)  # Ray gives a worker one
     this_run, storage = checkpoints.under(context.get_experiment_name()), context.get_storage()
     start = (last and this_run.under(PurePosixPath(last.path).name).latest()) or checkpoints.latest()
-    ray.train.report({"placement_group": ray.get_runtime_context().get_placement_group_id()})  # they have started
+    group, history = ray.get_runtime_context().get_placement_group_id(), start.notes()["history"] if start else []
+    ray.train.report({"placement_group": group, "history": history})  # they have started
     for report, checkpoint in train(worker, start):
         saved = None
         if checkpoint and worker.rank == 0:
@@ -126,14 +127,19 @@ def _follow(
 ) -> Iterator[Report]:
     """Also the watchdog, since Ray would wait for ever for a node that is gone."""
     workers, failures, told = 0, 0, False
+    reported: int | None = None  # the newest step that the caller has
     had_workers = had_a_node = time.monotonic()
     while not (run.done() and events.empty()):
         with suppress(Empty):
             workers, metrics = events.get(timeout=0.5)
             if "step" in metrics:
-                yield Report(metrics.pop("step"), metrics)
+                reported = max(reported or 0, step := metrics.pop("step"))
+                yield Report(step, metrics)
             elif workers:
                 started_in(metrics["placement_group"])
+                if reported is not None:  # a worker can die between saving a checkpoint and reporting it
+                    yield from (Report(*point) for point in metrics["history"] if point[0] > reported)
+                reported = max([reported or 0, *(step for step, _ in metrics["history"])])
                 if workers < placement.workers:
                     say(f"Ray has room for {workers} of {placement.workers} workers, which share the same batch.")
             elif (failures := failures + 1) <= RESTARTS:
