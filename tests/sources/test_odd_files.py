@@ -355,3 +355,15 @@ def test_the_shared_odd_files(shared_data):
         frame = open_scan(shared_data / "odd_files" / name).first_frame
         assert likeness(frame, reference) > 0.95, name
         assert frame.mean() == pytest.approx(reference.mean(), rel=0.1), name
+
+
+def test_a_faint_name_is_erased_from_a_clip_that_brightens_a_little():
+    def clip(name):
+        frames = [screens.write(CINE[at % len(CINE)].copy(), name, (250, 380), (75,) * 3) for at in range(16)]
+        return np.stack([frame * (0.7 + 0.01 * min(at, 12)) for at, frame in enumerate(frames)]).astype(np.uint8)
+
+    named = clip("COX SARA 1970")
+    scan, alone, clean = (scan_from_array(pixels) for pixels in (named, named[0], clip("")[0]))
+    ink = alone.first_frame.astype(int) - clean.first_frame > 20
+    assert (scan.first_index, ink.sum() > 200) == (0, True)
+    assert np.mean(scan.first_frame[ink] > 42) < 0.02

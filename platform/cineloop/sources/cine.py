@@ -25,7 +25,10 @@ class Cine:
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
-        self._stream: Iterator[np.ndarray] = (recording.lumas or recording.screens)()
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self._stream: Iterator[np.ndarray] = (self._recording.lumas or self._recording.screens)()
         self._recent: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._count = 0
 
@@ -90,6 +93,8 @@ class Cine:
         return index, screen, grey
 
     def _grey(self, index: int) -> np.ndarray:
+        if index < self._count and index not in self._recent:  # as after looking far ahead for a fade-in
+            self._rewind()
         self._decode(index + 1)
         return self._recent[index][1]
 
