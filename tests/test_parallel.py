@@ -111,3 +111,9 @@ def test_an_ended_script_leaves_no_process_and_no_copy_of_a_file(ending, tmp_pat
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in left)
     assert not list(copies.iterdir())
     assert ending == signal.SIGKILL or (caller.returncode, said) == (130, b"")
+
+
+def test_no_caller_lifts_the_limit_on_processes(monkeypatch):
+    monkeypatch.setattr(parallel, "core_count", lambda: 2)
+    monkeypatch.setattr(parallel, "MOST_PROCESSES", 1)
+    assert list(parallel.map_in_processes(lambda _: os.getpid(), range(3), most=9)) == [os.getpid()] * 3

@@ -57,7 +57,7 @@ def map_in_processes(
 
     joblib's executor, unlike the standard library's, does not run the user's script again in each worker.
     """
-    count = min(core_count(), most, len(items))
+    count = min(core_count(), most, MOST_PROCESSES, len(items))
     if count < 2:
         yield from map(function, items)
         return
