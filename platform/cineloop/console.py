@@ -33,10 +33,14 @@ def be_verbose() -> None:
     logger.setLevel(logging.DEBUG)
 
 
+def is_verbose() -> bool:
+    return os.environ.get(VERBOSE_VARIABLE) == "1"
+
+
 logger.addHandler(_ConsoleHandler())
 logger.propagate = False
 if not logger.level:
-    logger.setLevel(logging.DEBUG if os.environ.get(VERBOSE_VARIABLE) == "1" else logging.INFO)
+    logger.setLevel(logging.DEBUG if is_verbose() else logging.INFO)
 
 
 class ShowProgress(Protocol):

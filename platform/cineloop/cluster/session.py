@@ -17,7 +17,7 @@ import ray
 
 from cineloop.cluster import cluster_is_configured
 from cineloop.cluster.servers import LOOPBACK, end_processes, free_port
-from cineloop.console import VERBOSE_VARIABLE
+from cineloop.console import VERBOSE_VARIABLE, is_verbose
 from cineloop.errors import CineloopError
 from cineloop.home import home
 
@@ -44,15 +44,11 @@ def connect(dashboard: bool = False) -> Iterator[None]:
 def quieten_ray() -> None:
     """Again after importing one of Ray's libraries, which sets up its own logger."""
     for name in QUIET_LOGGERS:
-        logging.getLogger(name).setLevel(logging.INFO if _is_verbose() else logging.CRITICAL)
-
-
-def _is_verbose() -> bool:
-    return os.environ.get(VERBOSE_VARIABLE) == "1"
+        logging.getLogger(name).setLevel(logging.INFO if is_verbose() else logging.CRITICAL)
 
 
 def _logging() -> dict[str, Any]:
-    if _is_verbose():
+    if is_verbose():
         return {"runtime_env": {"env_vars": {VERBOSE_VARIABLE: "1"}}}
     return {"logging_level": logging.ERROR, "log_to_driver": False}
 

@@ -7,13 +7,13 @@ from typing import Self
 import polars as pl
 from pydantic import BaseModel
 
+from cineloop.dataset import migration
 from cineloop.dataset.erasure import read_receipts, unless_missing
 from cineloop.dataset.plan import is_in
 from cineloop.dataset.pseudonyms import KEY_VARIABLE, Pseudonyms
 from cineloop.dataset.reader import Dataset, versions
 from cineloop.dataset.writer import write_version
 from cineloop.errors import InputError
-from cineloop.schemas.tables import Receipts
 
 TOMBSTONES = "forgotten"
 NAMES = ("patient", "patient_tag", "id_tag")
@@ -124,7 +124,7 @@ def _with_earlier(rows: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFrame:
 
 def _with_receipts(rows: pl.DataFrame, tables: Iterable[pl.DataFrame]) -> pl.DataFrame:
     """They also know files that were set aside or changed, and those of an ingest that was killed."""
-    receipts = pl.concat([Receipts.create_empty(), *tables], how="diagonal")
+    receipts = migration.receipts(list(tables))
 
     def owner_by(column: str, *keys: str) -> pl.Expr:
         known = pl.concat(rows.select("owner", key=key) for key in keys).drop_nulls().unique()

@@ -100,7 +100,8 @@ def read_column(wanted: Wanted, header: str, counts: Counts, sheet: str) -> Colu
     if label:
         column = _read(_with_spec(label, spec, where), counts)
         if not ready and not label.closed and label.kind != "number":
-            _refuse_private(where, {text: n for text, n in counts.items() if not class_reader(label)(text)}, spec, 5)
+            known = class_reader(label)
+            _refuse_private(where, {text: n for text, n in counts.items() if not known(text)}, spec, 5)
         return column
 
     if what := never_a_label(header):

@@ -11,6 +11,7 @@ import polars as pl
 
 from cineloop.errors import InputError, likely_meant
 from cineloop.labels import DIAGNOSIS, GRADE, READY_MADE, Label, letters
+from cineloop.schemas.tables import label_type
 from cineloop.sources import headers
 from cineloop.sources.cells import KEPT, OWN, Cells, Line, read_cells
 from cineloop.sources.headers import COLUMNS, IDS, KEYS, Names
@@ -188,7 +189,7 @@ def _read_label(sheet: Sheet, column: str, header: str, wanted: Wanted) -> None:
     sheet.problems += _unknown(sheet, column, read)
     dtype = pl.Float64 if label.kind == "number" else pl.String
     values = sheet.rows[column].replace_strict(read.values, default=None, return_dtype=dtype)
-    values = values.cast(pl.Int8 if label.name == GRADE.name else dtype)
+    values = values.cast(label_type(label))
     sheet.rows = sheet.rows.with_columns(values).rename({column: label.name})
     is_ours = any((label.name, label.classes) == (ready.name, ready.classes) for ready in (DIAGNOSIS, GRADE))
     sheet.read_as[header] = f"{label.name} ({SUBJECTS[label.name]})" if is_ours else label.name

@@ -77,10 +77,10 @@ class Job(Description, frozen=True):
         return run
 
     def train(self, trainer: Trainer) -> Model:
-        return self.with_origin(task_of(self.settings).train(self.settings, self.selection(), trainer))
-
-    def with_origin(self, model: Model) -> Model:
         selection = self.selection()
+        return self.with_origin(task_of(self.settings).train(self.settings, selection, trainer), selection)
+
+    def with_origin(self, model: Model, selection: Selection) -> Model:
         model.origin = Origin(
             recipe=self.recipe,
             settings=without_paths(self.planned) | ({"cross_validate": self.folds} if self.folds else {}),

@@ -119,7 +119,8 @@ class Outside:
                 raise InputError(f"{self.path}, {where}: the p_CLASS cells must be probabilities that sum to 1.")
             answers = answers.hstack(answer_columns(label, classes, chances))
         if name in table.columns:
-            read = {text: class_reader(label)(text) for text in table[name].drop_nulls().unique(maintain_order=True)}
+            class_of = class_reader(label)
+            read = {text: class_of(text) for text in table[name].drop_nulls().unique(maintain_order=True)}
             for text in (text for text, found in read.items() if not found or found in label.super_classes):
                 where = rows_in_words(table["row"].filter(table[name] == text))
                 raise InputError(f"{self.path}, {where}: {text!r} is no {name}. Use {', '.join(label.classes)}.")

@@ -122,7 +122,8 @@ def _erase_from_reports(dataset: Dataset, is_forgotten: IsForgotten) -> dict[str
 
     redact_home(())  # first what needs no MLflow, which may be down
     runs = runs_on(former) if has_store() else {}
-    redact_home(runs)
+    if runs:
+        redact_home(runs)
     for run in runs:
         rewrite_files(run, tuple(REDACTED), redacted)
         _erase_from_answers(run_store(run), is_forgotten)

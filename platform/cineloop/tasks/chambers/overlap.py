@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
-from scipy.spatial import KDTree
+import scipy  # which loads a part only once it is used
 
 from cineloop.analysis.intervals import Metric, Scores, mean_of_defined, ratio
 
@@ -33,7 +33,7 @@ def hd95(predicted: np.ndarray, truth: np.ndarray, spacing: tuple[float, float] 
     if not predicted.any():
         return float(np.hypot(*np.multiply(truth.shape, spacing)))
     ours, theirs = _edge(predicted) * spacing, _edge(truth) * spacing
-    there, back = KDTree(theirs).query(ours)[0], KDTree(ours).query(theirs)[0]
+    there, back = scipy.spatial.KDTree(theirs).query(ours)[0], scipy.spatial.KDTree(ours).query(theirs)[0]
     return float(max(np.percentile(there, 95), np.percentile(back, 95)))
 
 

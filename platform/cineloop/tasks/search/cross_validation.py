@@ -24,6 +24,7 @@ from cineloop.tasks.model import DESCRIPTION, SEEN, WEIGHTS, Model, read_model
 from cineloop.tasks.scorecard import Scorecard
 from cineloop.tasks.search.training import Trainings, room_for
 from cineloop.tasks.seen import count_labelled, patients_seen
+from cineloop.tasks.selection import Selection
 from cineloop.tasks.trainer import Trainer
 from cineloop.tracking.run import Run, patiently
 
@@ -33,7 +34,8 @@ SPLITS = (Split.TRAIN, Split.VAL)
 
 def fold_jobs(job: Job) -> list[Job]:
     """Each has a seed of its own, so that the ensemble's members differ more."""
-    settings, selection, labelled = job.settings, job.selection(), _labelled(job)
+    settings, selection = job.settings, job.selection()
+    labelled = _labelled(job, selection)
     label = selection.label(job.planned["label"]) if "label" in job.planned else None
     folds = draw_folds(selection.stills(*SPLITS), labelled, label, job.folds, settings.seed)
     return [
@@ -79,14 +81,14 @@ def cross_validate(job: Job, run: Run, workers: int) -> tuple[Model, Evaluation]
     model = task.refit(task.model.ensemble(members).ready(), job.settings, selection)
     rows = pl.concat((pl.read_parquet(store.read(ROWS)) for store in stores), how="diagonal_relaxed")
     notes = []
-    if kept := set(_labelled(job)["patient"]).difference(*(each.held_out for each in jobs)):
+    if kept := set(_labelled(job, selection)["patient"]).difference(*(each.held_out for each in jobs)):
         notes = [f"{len(kept)} patient(s) were never held out, since training or validation had no other like them."]
     # Any evaluation of this task knows how to score such rows.
     like = evaluate_unguarded(members[0], jobs[0].selection(), [Split.TEST])
     out_of_fold = replace(like, rows=rows, details=Details, notes=notes)
     if not job.settings.labeled_studies:  # each of them has trained some member
         count_labelled(model, [task.labelled(job.settings, selection, Split.TRAIN)])
-    return job.with_origin(model), described(out_of_fold, selection)
+    return job.with_origin(model, selection), described(out_of_fold, selection)
 
 
 def record(out_of_fold: Scorecard, job: Job, run: Run) -> str:
@@ -99,8 +101,8 @@ def record(out_of_fold: Scorecard, job: Job, run: Run) -> str:
     return f"It is an ensemble of {job.folds} folds, which scored {scores} out of fold, on {patients:,} patients."
 
 
-def _labelled(job: Job) -> pl.DataFrame:
-    return pl.concat(task_of(job.settings).labelled(job.settings, job.selection(), split) for split in SPLITS)
+def _labelled(job: Job, selection: Selection) -> pl.DataFrame:
+    return pl.concat(task_of(job.settings).labelled(job.settings, selection, split) for split in SPLITS)
 
 
 def _train(job: Job, trainer: Trainer, trial: Trial, report: Report) -> Progress:
